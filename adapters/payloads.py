@@ -1,0 +1,53 @@
+"""JSON text into records."""
+
+from typing import Any
+
+import orjson
+
+from kalmix.adapters.tables import Record, Rejection
+from kalmix.engine.reasons import Reason
+
+MOST_BYTES = 1 << 20  # of a payload or a line
+_QUOTED = 200
+_LONGEST_WORD = 64
+
+
+class UnreadableError(ValueError):
+    def __init__(self, reason: Reason, detail: str, text: bytes) -> None:
+        super().__init__(detail)
+        self._reason, self._start = reason, text[:_QUOTED].decode(errors="replace")
+
+    def at(self, place: str) -> Rejection:
+        return Rejection(self._reason, str(self), place, self._start)
+
+
+def _parse(text: bytes) -> Any:
+    if len(text) > MOST_BYTES:
+        raise UnreadableError(Reason.TOO_LARGE, f"longer than the limit of {MOST_BYTES} bytes", text)
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        hint = "; JSON has no NaN or Infinity, so send null" if b"NaN" in text or b"Infinity" in text else ""
+        raise UnreadableError(Reason.MALFORMED, f"not JSON: {error.msg} at character {error.pos + 1}{hint}", text) from None
+
+
+def read_line(text: bytes) -> Record:
+    record = _parse(text)
+    if not isinstance(record, dict):
+        raise UnreadableError(Reason.MALFORMED, "not a JSON object", text)
+    return record
+
+
+def read_payload(payload: bytes) -> list[Record]:
+    """A live payload: a message, an array of messages, or a bare value such as `on` or `21.5`."""
+    try:
+        content = _parse(payload)
+    except UnreadableError:
+        content = payload[: _LONGEST_WORD + 1].decode(errors="replace").strip()
+        if len(payload) > _LONGEST_WORD or not content[:1].isalnum() or not content.isprintable() or "\ufffd" in content:
+            raise
+    if isinstance(content, dict):
+        return [content]
+    if isinstance(content, list):
+        return [item if isinstance(item, dict) else {"value": item} for item in content]
+    return [{"value": content}]

@@ -1,0 +1,85 @@
+"""The three ways a function is compiled, and the disk cache behind them."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+from numba.core import event
+from numba.core.types import unliteral
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels never allocate, so they need no reference counts; numpy's error model drops the zero-division checks.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def _cache_folder() -> str:
+    """numba does not notice a change to a callee in another file, so each version of the sources gets a folder."""
+    digest = hashlib.sha256()
+    for source in sorted(Path(__file__).resolve().parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    root = os.environ.get("KALMIX_CACHE") or platformdirs.user_cache_dir("kalmix")
+    return str(Path(root, digest.hexdigest()[:16]))
+
+
+_CACHE = _cache_folder()
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(**options)(function)
+    resolve = dispatcher.get_call_template
+    # Otherwise numba compiles a callee again for each constant that it is called with.
+    dispatcher.get_call_template = lambda arguments, names: resolve([unliteral(a) for a in arguments], names)
+    return cast(Function, dispatcher)
+
+
+def _cached(function: Function, options: dict[str, Any]) -> Function:
+    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE  # read once, as the function is decorated
+    try:
+        return _compiled(function, cache=True, **options)
+    except RuntimeError:  # nowhere is writable: compile at each start
+        return _compiled(function, **options)
+    finally:
+        numba.config.CACHE_DIR = theirs
+
+
+def announce_compiling(say: Callable[[], object]) -> None:
+    """Have `say` called once, if anything is missing from the cache and has to be compiled."""
+
+    class Once(event.Listener):
+        said = False
+
+        def on_start(self, _: Any) -> None:
+            if not self.said:
+                self.said = True
+                say()
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    event.register("numba:compile", Once())
+
+
+def kernel(function: Function) -> Function:
+    """An entry point that Python calls."""
+    return _cached(function, {**_OPTIONS, "no_cfunc_wrapper": True})
+
+
+def shared(function: Function) -> Function:
+    """A large function that only kernels call, kept on disk because many configs use the same build of it."""
+    return _cached(function, _INTERNAL)
+
+
+def inline(function: Function) -> Function:
+    """A small function that only kernels call."""
+    return _compiled(function, forceinline=True, **_INTERNAL)
+
+
+def routine(function: Function) -> Function:
+    """A large function that only kernels call."""
+    return _compiled(function, **_INTERNAL)

@@ -1,0 +1,60 @@
+"""What every estimator kind offers, and the shape of what it answers."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Snapshot = dict[str, NDArray[Any]]
+
+# An estimator answers with a matrix, a row an estimate. It starts with these columns; its layout names the others.
+ROW, SLOT, TIME, FIRST_COLUMN = 0, 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A column that holds an index into `options`."""
+
+    column: int
+    options: tuple[str | bool, ...]
+
+
+Shape = int | Choice | list["Shape"] | Mapping[str, "Shape"]
+Layout = Mapping[str, Shape]  # an estimate's fields, with a column at each leaf. A field that is NaN is left out
+
+
+def leaves(shape: Shape, path: str = "") -> Iterator[tuple[str, int | Choice]]:
+    """Each leaf with its dotted path."""
+    if isinstance(shape, int | Choice):
+        yield path, shape
+    else:
+        for name, part in enumerate(shape) if isinstance(shape, list) else shape.items():
+            yield from leaves(part, f"{path}.{name}" if path else str(name))
+
+
+class Estimator(Protocol):
+    """Beliefs by slot. It reads messages from the inbox that it was made with, and marks there those it rejects.
+
+    A returned matrix is only good until the next call. Results do not depend on how messages are batched.
+    """
+
+    layout: Layout
+
+    def feed(self, slots: int) -> Floats:
+        """Take the screened inbox, whose slots are all below `slots`."""
+
+    def tick(self, seconds: float, now: float) -> Floats:
+        """Let live time pass; `now` is the wall clock."""
+
+    def vacant(self, slots: list[int]) -> list[int]:
+        """Those of `slots` that hold no belief, and any that have lost theirs since the last call."""
+
+    def forget(self, slot: int) -> None: ...
+
+    def snapshot(self) -> Snapshot:
+        """The whole state as arrays of plain numbers, which may be views."""
+
+    def restore(self, snapshot: Snapshot) -> None: ...

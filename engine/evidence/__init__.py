@@ -1,0 +1,1 @@
+"""Sequential Bayes, one belief a key."""

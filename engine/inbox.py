@@ -1,0 +1,172 @@
+"""A batch of messages as numbers, and the checks that every estimator kind shares."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalmix.engine.compiled.jit import inline, kernel
+from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Memory, Ref, array, struct, table
+from kalmix.engine.estimator import Floats
+from kalmix.engine.reasons import Reason
+
+ANY_SENSOR = -1
+NO_COLUMN = -1
+MOST_FIELDS = 24
+_LATEST_SECONDS = 1e11  # the year 5138: a larger time can only be in ms, us or ns
+
+
+def message_dtype(columns: int) -> Dtype:
+    """One message. In `values`, NaN is an absent quantity and infinity one that could not be read."""
+    return struct(
+        time=FLOAT,
+        arrival=FLOAT,  # NaN unless live
+        slot=INT,  # of its key
+        sensor=INT,  # the sensors that it speaks for are range(sensor, sensor_stop)
+        sensor_stop=INT,
+        readings=INT,
+        reason=INT,
+        culprit=INT,  # the column that it was rejected for
+        values=array(FLOAT, columns),
+    )
+
+
+@dataclass(frozen=True)
+class Field:
+    """One quantity of one sensor."""
+
+    quantity: int  # as the estimator kind numbers them
+    column: int
+    low: float
+    high: float
+    is_reading: bool = True  # and not context, such as where the sensor is
+    contested: bool = False  # another sensor reads the same name
+
+
+_FIELD = struct(quantity=INT, column=INT, low=FLOAT, high=FLOAT, is_reading=INT, contested=INT)
+_SENSOR = struct(count=INT, fields=array(_FIELD, MOST_FIELDS))
+_INBOX = struct(
+    messages=table(message_dtype(0)),
+    count=INT,
+    columns=INT,
+    sensors=table(_SENSOR),
+    sensor_count=INT,
+    guess_time_unit=INT,
+    needs_time=INT,
+    untimed=INT,  # messages so far, while none has had a time
+    last_time=FLOAT,
+)
+
+
+class Inbox:
+    def __init__(self, sensors: Sequence[Sequence[Field]], columns: int, guess_time_unit: bool, needs_time: bool):
+        rows = np.zeros(len(sensors), _SENSOR)
+        for row, fields in zip(rows, sensors, strict=True):
+            row["count"] = len(fields)
+            row["fields"][: len(fields)] = [tuple(vars(field).values()) for field in fields]
+        self.columns = columns
+        self.memory = memory = Memory(_INBOX)
+        memory.bind("sensors", rows)
+        memory.bind("messages", np.zeros(1, message_dtype(columns)))
+        memory["sensor_count"], memory["columns"], memory["last_time"] = len(sensors), columns, math.nan
+        memory["guess_time_unit"], memory["needs_time"] = guess_time_unit, needs_time
+        self.count = 0
+
+    def open(self, count: int) -> NDArray[Any]:
+        """Rows for the next batch, to be filled with time, arrival, slot, sensor, reason and values."""
+        self.memory["count"] = self.count = count
+        return self.memory.reserve("messages", count)[:count]
+
+    def screen(self) -> None:
+        """Settle each message's time and sensors, and reject what no estimator should see."""
+        _screen(self.memory)
+
+
+@inline
+def value_of(inbox: Ref, values: Ref, sensor: int, quantity: int) -> float:
+    """NaN where the sensor or the message lacks it."""
+    known = inbox.sensors[sensor]
+    for index in range(known.count):
+        if known.fields[index].quantity == quantity:
+            return float(values[known.fields[index].column])
+    return math.nan
+
+
+@inline
+def _in_seconds(time: float) -> float:
+    if time >= _LATEST_SECONDS * 1e6:
+        return time / 1e9
+    if time >= _LATEST_SECONDS * 1e3:
+        return time / 1e6
+    return time / 1e3 if time >= _LATEST_SECONDS else time
+
+
+@kernel
+def _rescale(times: Floats) -> None:
+    for row in range(len(times)):
+        times[row] = _in_seconds(times[row])
+
+
+def all_in_seconds(times: Floats) -> Floats:
+    """Rescale, in place, the times that can only be in ms, us or ns."""
+    _rescale(times)
+    return times
+
+
+@inline
+def _settle_time(inbox: Ref, message: Ref) -> Reason:
+    if not math.isnan(message.time):
+        if inbox.guess_time_unit:
+            message.time = _in_seconds(message.time)
+        if not abs(message.time) < _LATEST_SECONDS:
+            return Reason.BAD_TIME
+        inbox.last_time = message.time
+    elif not math.isnan(message.arrival):
+        message.time = message.arrival
+    elif math.isnan(inbox.last_time):
+        message.time = inbox.untimed
+        inbox.untimed += 1
+    elif inbox.needs_time:
+        return Reason.BAD_TIME
+    else:
+        message.time = inbox.last_time
+    return Reason.ACCEPTED
+
+
+@inline
+def _claim(inbox: Ref, message: Ref) -> Reason:
+    named = message.sensor != ANY_SENSOR
+    first, stop = (message.sensor, message.sensor + 1) if named else (0, inbox.sensor_count)
+    message.sensor, message.sensor_stop, message.readings = first, first + 1, 0
+    for sensor in range(first, stop):
+        for index in range(inbox.sensors[sensor].count):
+            field = inbox.sensors[sensor].fields[index]
+            value = message.values[field.column]
+            if math.isnan(value):
+                continue
+            if not field.low <= value <= field.high:
+                message.culprit, message.sensor = field.column, sensor
+                return Reason.BAD_VALUE if math.isinf(value) else Reason.IMPOSSIBLE_VALUE
+            if field.is_reading:
+                if field.contested and not named:
+                    message.culprit = field.column
+                    return Reason.AMBIGUOUS_SENSOR
+                if message.readings == 0:
+                    message.sensor = sensor
+                message.sensor_stop = sensor + 1
+                message.readings += 1
+    return Reason.ACCEPTED
+
+
+@kernel
+def _screen(inbox: Ref) -> None:
+    for row in range(inbox.count):
+        message = inbox.messages[row]
+        message.culprit = NO_COLUMN
+        if message.reason == Reason.ACCEPTED:
+            message.reason = _settle_time(inbox, message).value
+        if message.reason == Reason.ACCEPTED:
+            message.reason = _claim(inbox, message).value

@@ -1,0 +1,1 @@
+"""IMM-EKF tracking, one track a key."""

@@ -1,0 +1,103 @@
+"""Whether a screened message may join its track: complete, new, and at a time that can be believed."""
+
+import math
+
+from kalmix.engine.clock import agrees
+from kalmix.engine.compiled.jit import inline, shared
+from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.history import NONE, place_of, reaches
+from kalmix.engine.inbox import value_of
+from kalmix.engine.reasons import Reason
+from kalmix.engine.tracking.spec import LAT, LON, SENSOR_X
+
+_UNLIKELY_GAP = 30 * 86400.0
+_UNSET_CLOCK = 1e9  # a clock that was never set counts from 1970 or 2000
+
+
+@inline
+def check_sensors(book: Ref, inbox: Ref, message: Ref) -> Reason:
+    """Hold each sensor to its reach and to whole positions."""
+    for sensor in range(message.sensor, message.sensor_stop):
+        settings = book.sensors[sensor]
+        if book.earth and math.isnan(value_of(inbox, message.values, sensor, LAT)) != math.isnan(
+            value_of(inbox, message.values, sensor, LON)
+        ):
+            return Reason.INCOMPLETE
+        if settings.needs_place or settings.max_range < math.inf:
+            distance2 = 0.0
+            for axis in range(book.dimensions):
+                site = value_of(inbox, message.values, sensor, SENSOR_X + axis)
+                site = settings.place[axis] if math.isnan(site) else site
+                if math.isnan(site) and message.readings:
+                    return Reason.INCOMPLETE
+                offset = value_of(inbox, message.values, sensor, axis) - site
+                distance2 += 0.0 if math.isnan(offset) else offset * offset
+            if distance2 > settings.max_range**2:
+                return Reason.IMPOSSIBLE_VALUE
+    return Reason.ACCEPTED
+
+
+@inline
+def note_places(book: Ref, inbox: Ref, message: Ref) -> None:
+    """A moving sensor is where it last said. The message is given that place, so that a rewind finds it there."""
+    for sensor in range(message.sensor, message.sensor_stop):
+        fields, place = inbox.sensors[sensor], book.sensors[sensor].place
+        for index in range(fields.count - 1, -1, -1):
+            field = fields.fields[index]
+            if field.is_reading:
+                break
+            if not math.isnan(message.values[field.column]):
+                place[field.quantity - SENSOR_X] = message.values[field.column]
+                book.sensors[sensor].moves = 1
+            elif book.sensors[sensor].moves:
+                message.values[field.column] = place[field.quantity - SENSOR_X]
+
+
+@shared
+def is_repeat(book: Ref, inbox: Ref, index: int, message: Ref) -> bool:
+    """Blank each reading that its sensor has already given for this time. True if none is left."""
+    while index != NONE and book.nodes[index].time == message.time:
+        node = book.nodes[index]
+        for sensor in range(max(node.sensor, message.sensor), min(node.sensor_stop, message.sensor_stop)):
+            lat, lon = value_of(inbox, message.values, sensor, LAT), value_of(inbox, message.values, sensor, LON)
+            moved = lat != value_of(inbox, node.values, sensor, LAT) or lon != value_of(inbox, node.values, sensor, LON)
+            for at in range(inbox.sensors[sensor].count):
+                field = inbox.sensors[sensor].fields[at]
+                same = field.is_reading and message.values[field.column] == node.values[field.column]
+                if same and not (moved and field.quantity in (LAT, LON)):
+                    message.values[field.column] = math.nan
+                    message.readings -= 1
+        index = node.previous
+    return bool(message.readings == 0)
+
+
+@inline
+def runs_ahead(book: Ref, track: Ref, message: Ref) -> bool:
+    """Whether a message would drag its track to a time that nothing else bears out."""
+    clock, head = book.ledger.clock, book.nodes[track.chain.head]
+    lead = message.time - head.time
+    if lead <= book.lateness or abs(message.time - message.arrival) <= book.lateness:
+        return False
+    if track.distrusted == message.sensor + 1 and head.sensor != message.sensor:
+        return bool(clock.elapsed - track.heard < clock.near and lead > track.lead / 2.0)
+    if lead <= book.end_after or agrees(clock, message.time):
+        return False
+    return bool(clock.steady > 1 and (head.sensor != message.sensor or lead > _UNLIKELY_GAP))
+
+
+@shared
+def exposes_wild_head(book: Ref, track: Ref, message: Ref) -> bool:
+    """Whether a message that seems too late shows, rather, that the track was dragged ahead."""
+    chain, near = track.chain, book.ledger.clock.near
+    head = book.nodes[chain.head]
+    if abs(head.time - message.arrival) <= book.lateness or message.readings == 0:
+        return False
+    if abs(message.time - message.arrival) <= book.lateness:
+        return True
+    before = place_of(book, chain, message.time)
+    if before == NONE:  # a track of one message has no better claim than this one
+        unset = message.time < _UNSET_CLOCK <= head.time < 2e9
+        return bool(chain.count == 1 and head.time - message.time > book.end_after and not unset)
+    node = book.nodes[before]
+    resumes = 0.0 < message.time - node.time <= near < book.nodes[node.next].time - message.time
+    return bool(resumes and reaches(book, chain, message.time))

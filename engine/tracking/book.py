@@ -1,0 +1,146 @@
+"""The tracker's records: settings, keys, recent messages and states. No size here depends on the config."""
+
+from kalmix.engine.clock import CLOCK
+from kalmix.engine.compiled.lanes import LANES, WIDTH
+from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, array, struct, table
+from kalmix.engine.history import CHAIN, history_fields
+from kalmix.engine.inbox import MOST_FIELDS
+from kalmix.engine.tracking.spec import QUANTITIES, READINGS
+
+VECTOR = array(FLOAT, 3)
+WINDOW = 32  # the most messages, and the most looks, that a track is started from
+NO_SLOT = -1
+
+FRAME = struct(up=VECTOR, east=VECTOR, height=FLOAT)  # the unit vectors are in earth-centred axes
+
+
+def state_dtype(numbers: int) -> Dtype:
+    """A track as one message left it."""
+    return struct(
+        window=INT,
+        hits=INT,  # distinct times with an accepted reading; 0 until the track has started
+        misses=INT,  # a bit for each recent message, set if it held an outlier
+        failures=INT,  # attempts in a row to start the track whose readings did not fit
+        wait=INT,  # outliers to let pass before the next attempt
+        time=FLOAT,
+        born=FLOAT,
+        read=FLOAT,  # the time of the last reading
+        fixed=FLOAT,  # and of the last accepted one
+        doubted=FLOAT,  # when the present spell of outliers began
+        tolerance=FLOAT,  # widens the gate while a sensor is noisier than its sigma says
+        position=VECTOR,
+        velocity=VECTOR,
+        frame=FRAME,
+        home=VECTOR,  # the vertical at the first fix
+        numbers=array(FLOAT, numbers),  # the modes, packed
+    )
+
+
+TRACK = struct(
+    chain=CHAIN,
+    heard=FLOAT,  # the clock's `elapsed` at the last reading
+    read=FLOAT,  # that reading's own time
+    older=INT,  # neighbours in order of `heard`
+    newer=INT,
+    distrusted=INT,  # one more than the sensor whose clock was found to run ahead
+    lead=FLOAT,  # and by how much
+    listed=INT,
+    waiting=INT,  # it has a lane in the group being gathered
+)
+
+SENSOR = struct(
+    variances=array(FLOAT, MOST_FIELDS),
+    scales=array(FLOAT, MOST_FIELDS),
+    transmitter=VECTOR,
+    bistatic=INT,
+    needs_place=INT,
+    max_range=FLOAT,
+    site=VECTOR,
+    moves=INT,
+    place=array(FLOAT, 6),  # position and velocity, as last reported
+    nis=FLOAT,  # summed over accepted readings
+    readings=INT,
+    outliers=INT,
+)
+
+# What one sensor saw at one time, in each lane. z is NaN where there is no reading.
+LOOK = struct(
+    z=array(LANES, READINGS),
+    r=array(LANES, READINGS),
+    axes=array(LANES, 6, 3),  # the direction of each position and velocity reading
+    receiver=array(LANES, 3),
+    receiver_velocity=array(LANES, 3),
+    transmitter=array(LANES, 3),
+    bistatic=LANES,
+)
+
+# One reading, linearised: its innovation, gradient by position then velocity, and variance.
+LINE = struct(y=LANES, h=array(LANES, 6), r=LANES)
+
+JOB = struct(
+    slot=INT,
+    node=INT,  # none for a prediction
+    source=INT,  # states
+    target=INT,
+    time=FLOAT,
+    estimate=INT,  # the row to write, or -1 during a replay
+    row=INT,
+    status=INT,  # of a prediction
+    counted=INT,  # first time through, so it goes into the sensor's totals
+    next_sensor=INT,
+    readings=INT,  # in the look at hand
+    accepted=INT,  # readings
+    outliers=INT,  # looks
+)
+
+SOLVER = struct(
+    looks=array(LOOK, WINDOW),
+    x=array(LANES, 6),
+    trial=array(LANES, 6),
+    gradient=array(LANES, 6),
+    information=array(LANES, 6, 6),
+    covariance=array(LANES, 6, 6),
+    ages=array(FLOAT, WINDOW),
+    present=array(INT, WINDOW),
+    count=INT,
+    prior=array(FLOAT, 6),
+    weight=array(FLOAT, 6),
+    rivals=array(FLOAT, 32, 3),  # each seed's cost, x and y
+    best=array(FLOAT, 6),
+    best_covariance=array(FLOAT, 6, 6),
+    state=state_dtype(0),
+)
+
+# What a snapshot holds, beside the tables.
+LEDGER = struct(clock=CLOCK, oldest=INT, newest=INT, first_awake=INT, live=INT)
+
+BOOK = struct(
+    look=LOOK,
+    lines=array(LINE, READINGS),
+    solver=SOLVER,
+    jobs=array(JOB, WIDTH),
+    job_count=INT,
+    given=array(FLOAT, QUANTITIES),
+    given_variance=array(FLOAT, QUANTITIES),
+    **history_fields(state_dtype(0)),
+    ledger=LEDGER,
+    tracks=table(TRACK),
+    sensors=table(SENSOR),
+    estimates=table(array(FLOAT, 0)),
+    estimate_count=INT,
+    dropped=table(INT),
+    dropped_count=INT,
+    dimensions=INT,
+    earth=INT,
+    origin=FRAME,
+    has_initial=INT,
+    gates=array(FLOAT, READINGS + 1),  # by number of readings
+    max_speed=FLOAT,
+    max_climb=FLOAT,
+    coast_after=FLOAT,
+    end_after=FLOAT,
+    height=FLOAT,
+    height_sigma=FLOAT,
+    wander=FLOAT,  # white acceleration allowed for within a starting window
+    max_keys=INT,
+)

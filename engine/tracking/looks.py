@@ -1,0 +1,123 @@
+"""Turn what a sensor's message holds into readings in the track's frame."""
+
+import math
+
+from kalmix.engine.compiled.jit import inline, shared
+from kalmix.engine.compiled.lanes import with_lane
+from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.compiled.vectors import Vector, add, cross, dot, load, scale
+from kalmix.engine.tracking.earth import locate, place, vertical_at
+from kalmix.engine.tracking.spec import (
+    ALT,
+    COURSE,
+    LAT,
+    LON,
+    RANGE,
+    READINGS,
+    SENSOR_VX,
+    SENSOR_X,
+    SPEED,
+    VERTICAL_RATE,
+    VX,
+    VY,
+    VZ,
+    X,
+    Y,
+    Z,
+)
+
+_GEODETIC = (1 << SENSOR_X) - (1 << LAT)
+POLAR = (1 << READINGS) - (1 << RANGE)
+
+
+@inline
+def has(present: int, quantity: int) -> bool:
+    return bool(present >> quantity & 1)
+
+
+@inline
+def clear(look: Ref) -> None:
+    for reading in range(READINGS):
+        look.z[reading] = math.nan
+
+
+@inline
+def _along(look: Ref, lane: int, reading: int, axis: Vector, value: float, variance: float) -> int:
+    look.z[reading, lane], look.r[reading, lane] = value, variance
+    look.axes[reading, 0, lane], look.axes[reading, 1, lane], look.axes[reading, 2, lane] = axis
+    return 1 << reading
+
+
+@shared
+def _read_geodetic(book: Ref, state: Ref, given: int, look: Ref, lane: int) -> int:
+    """Each geodetic quantity is a position or velocity along some axis at the target, so it is linear."""
+    value, variance, present = book.given, book.given_variance, 0
+    if has(given, LAT):
+        vertical = vertical_at(value[LAT], value[LON])
+    else:
+        vertical = locate(state.frame, book.earth, load(state.position))[0]
+    position, east, up, stretch = place(state.frame, book.earth, vertical, value[ALT] if has(given, ALT) else 0.0)
+    north, area = cross(up, east), stretch * stretch
+    if has(given, LAT):
+        present |= _along(look, lane, X, east, dot(east, position), variance[LAT] * area)
+        present |= _along(look, lane, Y, north, dot(north, position), variance[LAT] * area)
+    if has(given, ALT):
+        present |= _along(look, lane, Z, up, dot(up, position), variance[ALT])
+    if has(given, VERTICAL_RATE):
+        present |= _along(look, lane, VZ, up, value[VERTICAL_RATE], variance[VERTICAL_RATE])
+    if not (has(given, SPEED) or has(given, COURSE)):
+        return present
+
+    # Speed is the velocity along the course, and a course says that there is none across it. Where only one is
+    # given, the track supplies the other.
+    eastward, northward = dot(east, load(state.velocity)), dot(north, load(state.velocity))
+    speed = value[SPEED] * stretch if has(given, SPEED) else math.sqrt(eastward * eastward + northward * northward)
+    course = value[COURSE] if has(given, COURSE) else math.atan2(eastward, northward)
+    sine, cosine = math.sin(course), math.cos(course)
+    ahead, across = add(scale(east, sine), scale(north, cosine)), add(scale(east, cosine), scale(north, -sine))
+    if not has(given, COURSE):
+        if speed * speed <= variance[SPEED]:  # at rest, whatever the direction
+            present |= _along(look, lane, VX, ahead, 0.0, variance[SPEED] + speed * speed)
+            present |= _along(look, lane, VY, across, 0.0, variance[SPEED] + speed * speed)
+        elif state.hits > 1:
+            present |= _along(look, lane, VX, ahead, speed, variance[SPEED] * area)
+    elif has(given, SPEED):
+        # A course is itself worked out from velocity, so near rest it is no better than the speed.
+        sideways = max(speed * speed * variance[COURSE], variance[SPEED] * area / (1.0 + speed * speed / variance[SPEED]))
+        present |= _along(look, lane, VX, ahead, speed, variance[SPEED] * area)
+        present |= _along(look, lane, VY, across, 0.0, sideways)
+    elif state.hits > 1 and speed > 0.0:
+        present |= _along(look, lane, VY, across, 0.0, speed * speed * variance[COURSE])
+    return present
+
+
+@inline
+def read_look(book: Ref, inbox: Ref, node: Ref, sensor: int, state: Ref, look: Ref, lane: int) -> int:
+    """Fill one lane of a cleared look. Returns a bit for each reading in it."""
+    fields, settings = inbox.sensors[sensor], book.sensors[sensor]
+    given = present = 0
+    for index in range(fields.count):
+        quantity, value = fields.fields[index].quantity, node.values[fields.fields[index].column]
+        if math.isnan(value) or has(given, quantity):  # a delay beside its range is one reading, not two
+            continue
+        given |= 1 << quantity
+        value *= settings.scales[index]
+        if quantity < RANGE:
+            axis = quantity % 3
+            direction = (1.0 if axis == 0 else 0.0, 1.0 if axis == 1 else 0.0, 1.0 if axis == 2 else 0.0)
+            present |= _along(look, lane, quantity, direction, value, settings.variances[index])
+        elif quantity < READINGS:
+            look.z[quantity, lane], look.r[quantity, lane] = value, settings.variances[index]
+            present |= 1 << quantity
+        else:
+            book.given[quantity], book.given_variance[quantity] = value, settings.variances[index]
+    if present & POLAR:
+        look.bistatic = with_lane(look.bistatic, lane, settings.bistatic)
+        for axis in range(3):
+            at, moving = SENSOR_X + axis, SENSOR_VX + axis
+            look.transmitter[axis, lane] = settings.transmitter[axis]
+            look.receiver[axis, lane] = book.given[at] if has(given, at) else settings.site[axis]
+            look.receiver_velocity[axis, lane] = book.given[moving] if has(given, moving) else 0.0
+    if given & _GEODETIC:
+        present |= _read_geodetic(book, state, given, look, lane)
+    return present

@@ -1,0 +1,109 @@
+"""The motion models: x = f(x) and P = F P F' + Q for one mode."""
+
+import math
+
+from kalmix.engine.compiled.jit import inline
+from kalmix.engine.compiled.lanes import Number, every_lane, with_lane
+from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.tracking.spec import Motion
+
+
+@inline
+def _turn_terms(mode: Ref, rate: Number, dt: Number, lanes: int) -> None:
+    """sin a, cos a, sin(a) / a, (1 - cos a) / a and the last two's derivatives, for the angle turned."""
+    terms = mode.turn_terms
+    for lane in range(lanes):
+        angle = rate[lane] * dt[lane]
+        if angle == mode.angle[lane]:
+            continue
+        mode.angle = with_lane(mode.angle, lane, angle)
+        sine, cosine, square = math.sin(angle), math.cos(angle), angle * angle
+        terms[0, lane], terms[1, lane] = sine, cosine
+        if square < 1e-6:  # the closed forms cancel
+            terms[2, lane], terms[3, lane] = 1.0 - square / 6.0, angle * (0.5 - square / 24.0)
+            terms[4, lane], terms[5, lane] = angle * (square / 30.0 - 1.0 / 3.0), 0.5 - square / 8.0
+        else:
+            along, aside = sine / angle, (1.0 - cosine) / angle
+            terms[2, lane], terms[3, lane] = along, aside
+            terms[4, lane], terms[5, lane] = (cosine - along) / angle, (sine - aside) / angle
+
+
+@inline
+def _turn(bank: Ref, mode: Ref, x: Ref, dt: Number, lanes: int) -> None:
+    F, d, w = bank.F, len(bank.axes), len(x) - 1
+    estimated = len(bank.turn) > 0 and mode.motion == Motion.COORDINATED_TURN
+    _turn_terms(mode, x[w] if estimated else every_lane(mode.turn_rate), dt, lanes)
+    terms = mode.turn_terms
+    sine, cosine, along, aside = terms[0], terms[1], terms[2] * dt, terms[3] * dt
+    F[0, d], F[0, d + 1], F[1, d], F[1, d + 1] = along, -aside, aside, along
+    F[d, d], F[d, d + 1], F[d + 1, d], F[d + 1, d + 1] = cosine, -sine, sine, cosine
+
+
+@inline
+def _turn_rate_gradient(bank: Ref, mode: Ref, before: Ref, after: Ref, dt: Number) -> None:
+    F, d, w = bank.F, len(bank.axes), len(after) - 1
+    along, aside = mode.turn_terms[4] * dt * dt, mode.turn_terms[5] * dt * dt
+    F[0, w], F[1, w] = along * before[d] - aside * before[d + 1], aside * before[d] + along * before[d + 1]
+    F[d, w], F[d + 1, w] = -dt * after[d + 1], dt * after[d]
+
+
+@inline
+def _add_noise(bank: Ref, mode: Ref, P: Ref, dt: Number) -> None:
+    """To the upper triangle."""
+    d = len(bank.axes)
+    dt2 = dt * dt
+    for p in range(d):
+        q, v, a = dt * (mode.vertical_noise if p == 2 else mode.noise), p + d, p + 2 * d
+        if len(bank.accelerations) > 0 and mode.motion == Motion.CONSTANT_ACCELERATION:
+            P[p, p] += q * dt2 * dt2 * (1.0 / 20.0)
+            P[p, v] += q * dt2 * dt * (1.0 / 8.0)
+            P[p, a] += q * dt2 * (1.0 / 6.0)
+            P[v, v] += q * dt2 * (1.0 / 3.0)
+            P[v, a] += q * dt * 0.5
+            P[a, a] += q
+        else:
+            P[p, p] += q * dt2 * (1.0 / 3.0)
+            P[p, v] += q * dt * 0.5
+            P[v, v] += q
+    if len(bank.turn) > 0:
+        P[len(P) - 1, len(P) - 1] += mode.turn_noise * dt
+
+
+@inline
+def move(bank: Ref, mode: Ref, dt: Number, lanes: int) -> None:
+    """Predict the mode's mixed estimate, `x0` and `P0`, into `x` and `P`."""
+    F, FP, n, d = bank.F, bank.FP, len(mode.x), len(bank.axes)
+    for i in range(n):
+        for j in range(n):
+            F[i, j] = 1.0 if i == j else 0.0
+    for p in range(d):
+        F[p, p + d] = dt
+        if len(bank.accelerations) > 0 and mode.motion == Motion.CONSTANT_ACCELERATION:
+            F[p, p + 2 * d], F[p + d, p + 2 * d] = 0.5 * dt * dt, dt
+    if d > 1 and (mode.motion == Motion.CONSTANT_TURN or mode.motion == Motion.COORDINATED_TURN):
+        _turn(bank, mode, mode.x0, dt, lanes)
+    for i in range(n):
+        total = F[i, 0] * mode.x0[0]
+        for k in range(1, n):
+            total += F[i, k] * mode.x0[k]
+        mode.x[i] = total
+    if len(bank.turn) > 0 and mode.motion == Motion.COORDINATED_TURN:
+        _turn_rate_gradient(bank, mode, mode.x0, mode.x, dt)
+
+    # Nothing depends on position but itself, so F's first d columns are those of the identity.
+    for i in range(n):
+        for j in range(n):
+            total = F[i, d] * mode.P0[d, j]
+            for k in range(d + 1, n):
+                total += F[i, k] * mode.P0[k, j]
+            FP[i, j] = total + mode.P0[i, j] if i < d else total
+    for i in range(n):
+        for j in range(i, n):
+            total = FP[i, d] * F[j, d]
+            for k in range(d + 1, n):
+                total += FP[i, k] * F[j, k]
+            mode.P[i, j] = total + FP[i, j] if j < d else total
+    _add_noise(bank, mode, mode.P, dt)
+    for i in range(n):
+        for j in range(i):
+            mode.P[i, j] = mode.P[j, i]

@@ -1,0 +1,160 @@
+"""Run a group of jobs, each one message of a different track, through the filter side by side."""
+
+import math
+
+from kalmix.engine.compiled.jit import inline, kernel
+from kalmix.engine.compiled.lanes import with_lane
+from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.compiled.vectors import load
+from kalmix.engine.estimator import SLOT
+from kalmix.engine.history import NONE
+from kalmix.engine.tracking import imm
+from kalmix.engine.tracking.book import NO_SLOT, WINDOW, state_dtype
+from kalmix.engine.tracking.earth import carry
+from kalmix.engine.tracking.judge import CONFIRMING_HITS, begin_life, judge, tolerate
+from kalmix.engine.tracking.looks import clear, read_look
+from kalmix.engine.tracking.report import report
+from kalmix.engine.tracking.spec import Earth
+
+_HEADER_WORDS = state_dtype(0).itemsize // 8
+
+
+@inline
+def _count_bits(bits: int) -> int:
+    count = 0
+    while bits:
+        bits &= bits - 1
+        count += 1
+    return count
+
+
+@inline
+def _load(bank: Ref, book: Ref, lanes: int) -> None:
+    """Bring each lane to its job's time."""
+    bank.dt = 0.0
+    moves = False
+    for lane in range(lanes):
+        job = book.jobs[lane]
+        source, state = book.states[job.source], book.states[job.target]
+        if job.source == NONE or (job.node != NONE and job.time - source.read > book.end_after):
+            job.source = NONE
+            state.window = state.hits = state.failures = 0
+            state.read = job.time
+        else:
+            if job.source != job.target:
+                for word in range(-_HEADER_WORDS, 0):
+                    state.numbers[word] = source.numbers[word]
+            if state.hits > 0 and job.time > state.time:
+                bank.dt, moves = with_lane(bank.dt, lane, job.time - state.time), True
+                imm.unpack(bank, lane, source.numbers)
+        state.time = job.time
+    if moves:
+        imm.predict(bank, lanes)
+    for lane in range(lanes):
+        job = book.jobs[lane]
+        state = book.states[job.target]
+        if state.hits == 0:
+            imm.begin(bank, lane)
+            if book.has_initial:
+                begin_life(state, book.origin, CONFIRMING_HITS)
+                for axis in range(3):
+                    state.position[axis] = bank.start_x[axis] if axis < len(bank.axes) else 0.0
+                    state.velocity[axis] = bank.start_x[len(bank.axes) + axis] if axis < len(bank.axes) else 0.0
+        elif bank.dt[lane] == 0.0:
+            imm.unpack(bank, lane, book.states[job.source].numbers)
+
+
+@inline
+def _next_looks(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> int:
+    """Put each lane's next look in `book.look`. Returns the readings that any of them holds."""
+    clear(book.look)
+    bank.gate = math.inf
+    present = 0
+    for lane in range(lanes):
+        job = book.jobs[lane]
+        node, state = book.nodes[job.node], book.states[job.target]
+        own = 0
+        while own == 0 and state.hits > 0 and job.next_sensor < node.sensor_stop:
+            own = read_look(book, inbox, node, job.next_sensor, state, book.look, lane)
+            job.next_sensor += 1
+        job.readings = _count_bits(own)
+        if own:
+            bank.gate = with_lane(bank.gate, lane, book.gates[job.readings] * state.tolerance)
+            present |= own
+    return present
+
+
+@inline
+def _update(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> None:
+    """Each sensor's look is gated by itself, just as if it came in a message of its own."""
+    imm.open_update(bank)
+    for lane in range(lanes):
+        job = book.jobs[lane]
+        job.next_sensor, job.accepted, job.outliers = book.nodes[job.node].sensor, 0, 0
+    while True:
+        present = _next_looks(bank, book, inbox, lanes)
+        if not present:
+            break
+        average = imm.update(bank, book.look, present, book.lines, lanes)
+        for lane in range(lanes):
+            job = book.jobs[lane]
+            if job.readings == 0:
+                continue
+            state, sensor = book.states[job.target], book.sensors[job.next_sensor - 1]
+            if bank.nis[lane] <= bank.gate[lane]:
+                job.accepted += job.readings
+                if job.counted:
+                    sensor.readings += job.readings
+                    sensor.nis += average[lane]
+            else:
+                job.outliers += 1
+                sensor.outliers += job.counted
+            tolerate(state, bank.nis[lane] / job.readings)
+    imm.weigh(bank, lanes)
+
+
+@inline
+def _keep(bank: Ref, book: Ref, lane: int, state: Ref) -> None:
+    d = len(bank.axes)
+    if d > 1 and book.earth == Earth.CARRIED:
+        carry(state.frame, load(state.position))
+        for axis in range(2):
+            for m in range(len(bank.modes)):
+                bank.modes[m].x[axis, lane] -= state.position[axis]
+                bank.modes[m].predicted[axis, lane] -= state.position[axis]
+            state.position[axis] = 0.0
+    imm.pack(bank, lane, state.numbers)
+
+
+@kernel
+def step(bank: Ref, book: Ref, inbox: Ref) -> None:
+    lanes, d = book.job_count, len(bank.axes)
+    book.job_count = 0
+    _load(bank, book, lanes)
+    _update(bank, book, inbox, lanes)
+    for lane in range(lanes):
+        job = book.jobs[lane]
+        state = book.states[job.target]
+        book.tracks[job.slot].waiting = 0
+        if book.nodes[job.node].readings:
+            state.read = job.time
+            if judge(book, inbox, job, state):
+                imm.begin_at(bank, lane, book.solver.best, book.solver.best_covariance)
+                job.accepted = job.outliers = 0
+        elif state.window:  # an empty message still takes a place in the window
+            state.window = min(state.window + 1, WINDOW)
+            state.misses = state.misses << 1 & (1 << WINDOW) - 1
+    imm.combine(bank)
+    for lane in range(lanes):
+        job = book.jobs[lane]
+        state = book.states[job.target]
+        if state.hits == 0:
+            if job.estimate >= 0:
+                book.estimates[job.estimate][SLOT] = NO_SLOT
+            continue
+        for axis in range(3):
+            state.position[axis] = bank.x[axis, lane] if axis < d else 0.0
+            state.velocity[axis] = bank.x[d + axis, lane] if axis < d else 0.0
+        if job.estimate >= 0:
+            report(bank, book, lane, job, state)
+        _keep(bank, book, lane, state)

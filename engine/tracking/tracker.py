@@ -1,0 +1,141 @@
+"""The tracking estimator: it owns the memory that the kernels work on."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalmix.engine.compiled.struct import Memory
+from kalmix.engine.estimator import SLOT, Floats, Snapshot
+from kalmix.engine.history import node_dtype
+from kalmix.engine.inbox import Inbox
+from kalmix.engine.switching import Switching
+from kalmix.engine.tracking import driver
+from kalmix.engine.tracking.book import BOOK, NO_SLOT, SENSOR, TRACK, state_dtype
+from kalmix.engine.tracking.earth import frame_at
+from kalmix.engine.tracking.imm import bank_dtype, packed_size
+from kalmix.engine.tracking.report import track_layout
+from kalmix.engine.tracking.spec import Earth, Motion, TrackSpec, state_names
+
+# Chi-squared values that a sound look passes once in 100,000 times, for 1 to 10 readings.
+_GATES = (0.0, 19.511, 23.026, 25.902, 28.473, 30.856, 33.107, 35.259, 37.332, 39.341, 41.296)
+_NO_GATE = 1e300  # still turns away a look whose NIS overflows
+_POOLS = {"nodes": "node_pool", "states": "state_pool"}
+_SENSOR_STATE = ["place", "moves", "nis", "readings", "outliers"]
+
+
+def _bank(spec: TrackSpec, switching: Switching) -> Memory:
+    motions = {mode.motion for mode in spec.modes}
+    accelerates, turns = Motion.CONSTANT_ACCELERATION in motions, Motion.COORDINATED_TURN in motions
+    bank = Memory(bank_dtype(spec.dimensions, len(spec.modes), accelerates, turns))
+    switching.write(bank)
+    for name in ("motion", "noise", "vertical_noise", "turn_rate", "turn_noise", "probability"):
+        bank["modes"][name] = [getattr(mode, name) for mode in spec.modes]
+    bank["modes"]["angle"]["lanes"] = bank["last_dt"]["lanes"] = math.nan
+    sigma = {"t": spec.life.turn_sigma, "a": spec.life.acceleration_sigma}
+    means, sigmas = spec.initial or (0.0, [sigma.get(name[0], 1.0) for name in state_names(spec.dimensions, motions)])
+    bank["start_x"], bank["start_variance"] = means, np.square(sigmas)
+    return bank
+
+
+def _sensor_rows(spec: TrackSpec) -> NDArray[Any]:
+    rows = np.zeros(len(spec.sensors), SENSOR)
+    for row, sensor in zip(rows, spec.sensors, strict=True):
+        row["scales"][: len(sensor.scales)] = sensor.scales
+        row["variances"][: len(sensor.sigmas)] = np.square(sensor.sigmas)
+        row["bistatic"], row["transmitter"] = sensor.transmitter is not None, sensor.transmitter or 0.0
+        row["needs_place"], row["max_range"] = sensor.receiver is None, sensor.max_range
+        row["place"][:3] = row["site"] = sensor.receiver or [math.nan if axis < spec.dimensions else 0.0 for axis in range(3)]
+    return rows
+
+
+def _book(spec: TrackSpec, columns: int, numbers: int, width: int) -> Memory:
+    book = Memory(BOOK)
+    book.bind("sensors", _sensor_rows(spec))
+    book.bind("tracks", np.zeros(1, TRACK))
+    book.bind("nodes", np.zeros(1, node_dtype(columns)))
+    book.bind("states", np.zeros(2, state_dtype(numbers)))
+    book.bind("estimates", np.zeros((1, width)))
+    book.bind("dropped", np.zeros(1, np.int64))
+    book["state_pool"]["top"] = 1  # the driver's spare
+    ledger, life = book["ledger"], spec.life
+    ledger["oldest"] = ledger["newest"] = ledger["first_awake"] = NO_SLOT
+    ledger["clock"]["now"], ledger["clock"]["near"] = math.nan, life.coast_after
+    for name in ("dimensions", "earth", "lateness", "max_keys"):
+        book[name] = getattr(spec, name)
+    for name in ("max_speed", "max_climb", "coast_after", "end_after"):
+        book[name] = getattr(life, name)
+    book["height"], book["height_sigma"] = life.height
+    book["wander"] = max(mode.noise for mode in spec.modes)
+    book["has_initial"], book["gates"] = spec.initial is not None, _GATES if spec.reject_outliers else _NO_GATE
+    if spec.earth != Earth.UNKNOWN:
+        book["origin"] = frame_at(spec.origin)
+    return book
+
+
+class Tracker:
+    def __init__(self, spec: TrackSpec, switching: Switching, inbox: Inbox) -> None:
+        self.layout, width = track_layout(spec)
+        self._inbox = inbox
+        self._bank = _bank(spec, switching)
+        numbers = packed_size(spec.dimensions, len(spec.modes), len(self._bank["x"]))
+        self._book = _book(spec, inbox.columns, numbers, width)
+        self._slots = 0
+
+    def feed(self, slots: int) -> Floats:
+        self._book.reserve("tracks", slots, self._slots)
+        self._slots = slots
+        return self._advance(self._inbox.count, 0.0)
+
+    def tick(self, seconds: float, now: float) -> Floats:
+        return self._advance(0, seconds)
+
+    def _advance(self, count: int, ticked: float) -> Floats:
+        book = self._book
+        for table, pool in _POOLS.items():
+            used = int(book[pool]["top"]) + 1
+            book.reserve(table, used + 2 * count, used)
+        dropped = int(book["dropped_count"])
+        book.reserve("dropped", dropped + self._slots + count, dropped)
+        # Every track may coast and end; so may each message's, and it may end the track before it.
+        estimates = book.reserve("estimates", 2 * self._slots + 4 * count)
+        estimates = estimates[: driver.advance(self._bank, book, self._inbox.memory, count, ticked)]
+        started = estimates[:, SLOT] != NO_SLOT
+        return estimates if started.all() else estimates[started]
+
+    def vacant(self, slots: list[int]) -> list[int]:
+        book = self._book
+        slots = slots + book.tables["dropped"][: book["dropped_count"]].tolist()
+        book["dropped_count"] = 0
+        listed = book.tables["tracks"]["listed"]
+        return [slot for slot in dict.fromkeys(slots) if not listed[slot]]
+
+    def forget(self, slot: int) -> None:
+        dropped = int(self._book["dropped_count"])
+        self._book.reserve("dropped", dropped + 1, dropped)
+        driver.forget(self._book, slot)
+
+    def sensor_fit(self) -> list[tuple[float, int, int]]:
+        """For each sensor, its summed NIS, the readings in that sum, and its outliers."""
+        return list(self._book.tables["sensors"][["nis", "readings", "outliers"]].tolist())
+
+    def snapshot(self) -> Snapshot:
+        book = self._book
+        return {
+            "ledger": book["ledger"],
+            "tracks": book.tables["tracks"][: self._slots],
+            **{f"sensor_{name}": book.tables["sensors"][name] for name in _SENSOR_STATE},
+            **{pool: book[pool] for pool in _POOLS.values()},
+            **{table: book.tables[table][: book[pool]["top"] + 1] for table, pool in _POOLS.items()},
+        }
+
+    def restore(self, snapshot: Snapshot) -> None:
+        book = self._book
+        for name in ("ledger", *_POOLS.values()):
+            book[name] = snapshot[name]
+        for name in ("tracks", *_POOLS):
+            book.bind(name, snapshot[name].copy())
+        for name in _SENSOR_STATE:
+            book.tables["sensors"][name] = snapshot[f"sensor_{name}"]
+        self._slots = len(snapshot["tracks"])

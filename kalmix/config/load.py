@@ -1,0 +1,89 @@
+"""Read a config, and say what is wrong with it in the user's terms."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from pydantic import Field, ValidationError, model_validator
+
+from kalmix.adapters.topics import can_meet
+from kalmix.config.base import EntryError, Section, Template
+from kalmix.config.evidence import HypothesisPipeline, MeanPipeline, ProportionPipeline, RatePipeline
+from kalmix.config.track import TrackPipeline
+from kalmix.errors import ConfigError, nearest
+
+PipelineConfig = TrackPipeline | HypothesisPipeline | ProportionPipeline | RatePipeline | MeanPipeline
+KINDS = [get_args(model.model_fields["kind"].annotation)[0] for model in get_args(PipelineConfig)]
+
+
+class Topics(Section):
+    status: Template = "kalmix/status"
+    rejects: Template = "kalmix/rejects"
+
+
+class Config(Section):
+    pipelines: dict[str, Annotated[PipelineConfig, Field(discriminator="kind")]] = Field(min_length=1)
+    topics: Topics = Topics.model_construct()
+
+    @model_validator(mode="after")
+    def _check_topics(self) -> "Config":
+        published = [self.topics.status, self.topics.rejects]
+        for name, pipeline in self.pipelines.items():
+            if not name or not name.isprintable() or set(name) & set("/+#{}"):
+                raise EntryError(f"pipelines.{name}", "a name goes into topics, so it cannot hold / + # { or }")
+            published.append(pipeline.template(name))
+        for name, pipeline in self.pipelines.items():
+            for pattern in pipeline.all_filters(name):
+                if own := next((template for template in published if can_meet(pattern, template)), None):
+                    problem = f"`{pattern}` would consume Kalmix's own output on `{own}`; narrow it, or publish elsewhere"
+                    raise EntryError(f"pipelines.{name}.subscribe", problem)
+        return self
+
+
+def _describe(error: Mapping[str, Any]) -> str:
+    path = [str(part) for part in error["loc"] if not str(part).startswith("<")]
+    if path[:1] == ["pipelines"]:
+        del path[2:3]  # pydantic's note of the kind
+    context, given = error.get("ctx", {}), error["input"]
+    if isinstance(cause := context.get("error"), EntryError):
+        path.append(cause.entry)
+    match error["type"]:
+        case "value_error":
+            problem = str(cause)
+        case "missing":
+            problem = "is missing"
+        case "union_tag_not_found":
+            problem = f"needs a `kind`: one of {', '.join(KINDS)}"
+        case "union_tag_invalid":
+            problem = f"unknown kind `{context['tag']}`; {nearest(context['tag'], KINDS)}"
+        case "literal_error":
+            problem = f"cannot be `{given}`; " + nearest(given, re.findall("'(.*?)'", context["expected"]))
+        case "too_short":
+            problem = f"needs at least {context['min_length']} of them"
+        case "model_type" | "dict_type" | "model_attributes_type":
+            problem = f"should be a table, such as {{ name = value }}, not {given!r}"
+        case _:
+            unquote = "; leave out the quotes" if isinstance(given, str) and re.fullmatch(r"[-+.\de]+", given) else ""
+            problem = f"{error['msg'].removeprefix('Input ')}, not {given!r:.60}{unquote}"
+    return f"{'.'.join(path)}: {problem}"
+
+
+def parse_config(tables: Mapping[str, Any], source: str = "config") -> Config:
+    try:
+        return Config.model_validate(dict(tables))
+    except ValidationError as error:
+        raise ConfigError("\n".join(f"{source}: {_describe(problem)}" for problem in error.errors())) from None
+
+
+def load_config(path: str | Path) -> Config:
+    try:
+        tables = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path}: not valid TOML: {error}") from None
+    return parse_config(tables, str(path))

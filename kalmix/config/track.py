@@ -1,0 +1,140 @@
+"""`kind = "track"`."""
+
+import math
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from kalmix.config.base import EntryError, PipelineBase, Positive, Section, require_known
+from kalmix.config.sensors import Metres, Place, Sigma, TrackSensor
+from kalmix.config.units import MEASURES
+from kalmix.engine.tracking.spec import Motion, state_names
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Density = Annotated[float, Field(ge=0, le=1e15)]
+Seconds = Annotated[float, Field(ge=1e-6, le=1e12)]
+
+PRESETS: dict[str, dict[str, Any]] = tomllib.loads(resources.files("kalmix").joinpath("presets.toml").read_text())
+_MOST_MODES = 12
+
+
+class Mode(Section):
+    model: Literal["constant_velocity", "constant_turn", "coordinated_turn", "constant_acceleration"]
+    noise: Density
+    vertical_noise: Density | None = None
+    turn_rate: Annotated[float, Field(ge=-1e6, le=1e6)] | None = None
+    turn_noise: Density | None = None
+    probability: Fraction | None = None
+    duration: Seconds | None = None
+
+    @property
+    def motion(self) -> Motion:
+        return Motion[self.model.upper()]
+
+    @model_validator(mode="after")
+    def _check_turn(self) -> "Mode":
+        for name, owner in (("turn_rate", "constant_turn"), ("turn_noise", "coordinated_turn")):
+            if getattr(self, name) is not None and self.model != owner:
+                raise EntryError(name, f'is only for `model = "{owner}"`')
+        if self.model == "constant_turn" and self.turn_rate is None:
+            raise EntryError("turn_rate", "is missing; give degrees a second, positive to the left")
+        return self
+
+
+class Transition(Section):
+    interval: Seconds
+    matrix: list[list[Fraction]]
+
+    def check_size(self, size: int, what: str) -> None:
+        if [len(row) for row in self.matrix] != [size] * size:
+            raise EntryError("transition.matrix", f"needs {size} rows of {size} numbers, one for each {what}")
+        for number, row in enumerate(self.matrix, 1):
+            if not math.isclose(sum(row), 1, abs_tol=0.011):
+                raise EntryError("transition.matrix", f"row {number} sums to {sum(row):g}, not 1; a row is the {what} left")
+
+
+class Initial(Section):
+    state: dict[str, Metres]
+    sigma: dict[str, Sigma]
+
+
+class TrackPipeline(PipelineBase):
+    quantities = tuple(name for name in MEASURES if name not in ("time", "exposure"))
+
+    kind: Literal["track"]
+    dimensions: int = Field(2, ge=1, le=3)
+    target: Literal["aircraft", "drone", "vehicle", "vessel", "pedestrian"] | None = None
+    modes: dict[str, Mode] | None = Field(None, min_length=1, max_length=_MOST_MODES)
+    transition: Transition | None = None
+    initial: Initial | None = None
+    outliers: Literal["reject", "keep"] = "reject"
+    origin: Place | None = None
+    max_speed: Positive | None = None
+    coast_after: Seconds | None = None
+    end_after: Seconds | None = None
+    sensors: Mapping[str, TrackSensor] = Field(min_length=1)
+
+    @property
+    def preset(self) -> dict[str, Any]:
+        return PRESETS[self.target or "any"]
+
+    def all_modes(self) -> dict[str, Mode]:
+        """The config's own, or else the preset's. On a line, nothing turns."""
+        if self.modes is not None:
+            return self.modes
+        straighten = {"model": "constant_velocity", "turn_noise": None} if self.dimensions == 1 else {}
+        return {name: Mode.model_validate(mode | straighten) for name, mode in self.preset["modes"].items()}
+
+    def state_names(self) -> list[str]:
+        return state_names(self.dimensions, {mode.motion for mode in self.all_modes().values()})
+
+    def lifetimes(self) -> tuple[float, float]:
+        """The seconds of silence after which a track coasts, and ends."""
+        end = self.end_after or max(self.preset["end_after"], 2 * (self.coast_after or 0), 2 * self.lateness)
+        return self.coast_after or min(self.preset["coast_after"], end / 2), end
+
+    def frame_origin(self) -> Place | None:
+        """As given, or else the first site that is given by latitude and longitude."""
+        sites = (site for sensor in self.sensors.values() for site in sensor.sites().values())
+        return self.origin or next((site for site in sites if isinstance(site, Place)), None)
+
+    @model_validator(mode="after")
+    def _check_modes(self) -> "TrackPipeline":
+        modes = self.all_modes()
+        for name, mode in modes.items():
+            if self.dimensions == 1 and "turn" in mode.model:
+                raise EntryError(f"modes.{name}.model", "a turn needs `dimensions` of 2 or 3")
+            if self.transition and self.modes and mode.duration is not None:
+                raise EntryError(f"modes.{name}.duration", "give durations or a `transition`, not both")
+        given = [mode.probability for mode in modes.values() if mode.probability is not None]
+        if sum(given) > 1.011 or (len(given) == len(modes) and sum(given) < 0.989):
+            raise EntryError("modes", f"the probabilities sum to {sum(given):g}, not 1")
+        if self.transition:
+            self.transition.check_size(len(modes), "mode")
+        coast, end = self.lifetimes()
+        if end <= max(coast, self.lateness):
+            raise EntryError("end_after", "must be longer than `coast_after` and `lateness`")
+        return self
+
+    @model_validator(mode="after")
+    def _check_frame(self) -> "TrackPipeline":
+        for name, sensor in self.sensors.items():
+            sensor.check_dimensions(f"sensors.{name}", self.dimensions)
+        if self.dimensions == 1 and self.frame_origin():
+            raise EntryError("dimensions", "latitude and longitude need 2 or 3")
+        models = {sensor.model for sensor in self.sensors.values()}
+        forms = {type(site) for sensor in self.sensors.values() for site in sensor.sites().values()}
+        on_earth, on_axes = "geodetic" in models or Place in forms, "position" in models or list in forms or self.initial
+        if self.origin is None and on_earth and (on_axes or (len(models) > 1 and not forms)):
+            raise EntryError("origin", "is missing; give { lat, lon, alt }, to relate x and y to latitude and longitude")
+        if self.initial:
+            require_known("initial.state", self.initial.state, self.state_names(), "state")
+            require_known("initial.sigma", self.initial.sigma, self.state_names(), "state")
+            for axis in "xyz"[: self.dimensions]:
+                for entry in ("state", "sigma"):
+                    if axis not in getattr(self.initial, entry):
+                        raise EntryError(f"initial.{entry}.{axis}", "is missing")
+        return self

@@ -1,0 +1,137 @@
+"""The Engine: the one driver behind the library, replay and the daemon."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from kalmix.adapters.json_writer import JsonWriter
+from kalmix.adapters.tables import Batch, Cells, Columns, Records, Rejection, Table
+from kalmix.config import Config, load_config, parse_config
+from kalmix.engine.estimates import Estimates
+from kalmix.engine.estimator import Floats
+from kalmix.engine.inbox import all_in_seconds
+from kalmix.engine.reasons import Reason
+from kalmix.errors import nearest
+from kalmix.outcome import Outcome
+from kalmix.pipeline import Pipeline
+from kalmix.routing import Router
+
+_TABLE_CHUNK = 4096  # rows at a time, so that a chunk's messages and estimates stay in the processor's cache
+
+
+class Engine:
+    """Messages in, estimates out. It reads no clock, and the same messages always give the same estimates.
+
+    A bad message raises nothing and changes nothing. It is counted in `rejected` and passed to `on_reject`.
+    """
+
+    def __init__(self, config: Config | Mapping[str, Any]) -> None:
+        self.config = config if isinstance(config, Config) else parse_config(config)
+        self.pipelines = {name: Pipeline(name, settings) for name, settings in self.config.pipelines.items()}
+        self.accepted = 0
+        self.rejected: Counter[str] = Counter()
+        self.on_reject: Callable[[Rejection], object] | None = None
+        self.seq = 0
+        self._router = Router(list(self.pipelines.values()))
+        self._json = JsonWriter()
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        return cls(load_config(path))
+
+    def feed(self, message: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The estimates that one message leads to, as they would be published."""
+        if isinstance(message, Mapping):
+            batch = Batch(Records([dict(message)]))
+        else:
+            batch = Batch(Records([]), unreadable=[Rejection(Reason.MALFORMED, "not a mapping", "", message)])
+        return list(map(orjson.loads, self._json.lines(self.process(batch).estimates)))
+
+    def feed_table(self, columns: Any, pipeline: str | None = None) -> dict[str, NDArray[Any]]:
+        """Feed each row of a data frame, or of a mapping from name to array, in which NaN means absent.
+
+        Returns name to array, with `row`, the input row that each estimate answers. With several pipelines, name one.
+        """
+        if pipeline not in self.pipelines and (pipeline is not None or len(self.pipelines) > 1):
+            raise ValueError(f"name a pipeline to feed; {nearest(pipeline, self.pipelines)}")
+        chosen = self.pipelines[pipeline or next(iter(self.pipelines))]
+        table, router = _as_columns(columns), Router([chosen])
+        numbers, keys, rows, first_seq = np.empty((0, 0)), [], [], self.seq + 1
+        for start in range(0, max(len(table), 1), _TABLE_CHUNK):
+            (block,) = self._process(Batch(table.take(slice(start, start + _TABLE_CHUNK))), router).estimates
+            stop = self.seq + 1 - first_seq
+            if stop > len(numbers) or start == 0:
+                numbers, filled = np.empty((stop + 2 * len(table), block.numbers.shape[1])), numbers[: stop - len(block)]
+                numbers[: len(filled), : filled.shape[1]] = filled
+            numbers[stop - len(block) : stop] = block.numbers
+            keys.append(block.keys)
+            rows.append(block.rows + start)
+        seq = np.arange(first_seq, self.seq + 1)
+        whole = Estimates(chosen.name, block.layout, numbers[:stop], np.concatenate(keys), np.concatenate(rows), seq)
+        return whole.columns() | {"row": whole.rows}
+
+    def process(self, batch: Batch) -> Outcome:
+        return self._process(batch, self._router)
+
+    def tick(self, seconds: float, now: float) -> list[Estimates]:
+        """Let live time pass, which is what ends a silent track in the daemon. `now` is the wall clock."""
+        return self._number([pipeline.tick(seconds, now) for pipeline in self.pipelines.values()])
+
+    def times(self, table: Table) -> Floats:
+        """Each message's own time in seconds, or NaN."""
+        times = reduce(np.fmin, (pipeline.times(table) for pipeline in self.pipelines.values()))
+        return all_in_seconds(np.array(times))
+
+    def warm_up(self) -> None:
+        """Load or compile every kernel now, and not at the first message."""
+        self._json.lines([pipeline.feed(Batch(Records([])), None, False)[0] for pipeline in self.pipelines.values()])
+
+    def _process(self, batch: Batch, router: Router) -> Outcome:
+        outcome = Outcome(batch)
+        offered = batch.topics is None and router is self._router and len(self.pipelines) > 1
+        for pipeline, rows, addresses in router.route(batch):
+            estimates, messages = pipeline.feed(batch if rows is None else batch.take(rows), addresses, offered)
+            if rows is not None:
+                estimates.rows = rows[estimates.rows]
+            outcome.estimates.append(estimates)
+            outcome.add(pipeline, rows, messages)
+        self._number(outcome.estimates)
+
+        accepted = len(batch) - int(np.count_nonzero(outcome.reasons))
+        self.accepted += accepted
+        if accepted < len(batch) or batch.unreadable:
+            counts = enumerate(np.bincount(outcome.reasons).tolist())
+            self.rejected.update({Reason(reason).label: count for reason, count in counts if reason and count})
+            self.rejected.update(rejection.reason.label for rejection in batch.unreadable)
+            if self.on_reject:
+                for rejection in outcome.rejections():
+                    self.on_reject(rejection)
+        return outcome
+
+    def _number(self, blocks: list[Estimates]) -> list[Estimates]:
+        """By message and then by pipeline, so that `seq` does not depend on batching."""
+        seq = np.arange(self.seq + 1, self.seq + 1 + sum(map(len, blocks)))
+        self.seq += len(seq)
+        if len(blocks) > 1:
+            seq[np.argsort(np.concatenate([block.rows for block in blocks]), kind="stable")] = seq.copy()
+        for block in blocks:
+            block.seq, seq = seq[: len(block)], seq[len(block) :]
+        return blocks
+
+
+def _as_columns(frame: Any) -> Columns:
+    names = getattr(frame, "column_names", None) or getattr(getattr(frame, "dtype", None), "names", None)
+    columns: dict[str, Cells] = {}
+    for name in names or getattr(frame, "columns", frame):
+        cells = frame[name]
+        columns[str(name)] = cells if isinstance(cells, list | tuple) else np.asarray(cells)
+    lengths = {name: len(cells) if getattr(cells, "ndim", 1) else None for name, cells in columns.items()}
+    if len(set(lengths.values())) > 1 or None in lengths.values():
+        raise ValueError(f"the columns must be arrays of one length, not {lengths}")
+    return Columns(columns, next(iter(lengths.values()), 0) or 0, nan_is_absent=True)

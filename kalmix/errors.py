@@ -1,0 +1,20 @@
+"""Errors whose message is all that a user needs."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class KalmixError(Exception):
+    pass
+
+
+class ConfigError(KalmixError, ValueError):
+    pass
+
+
+def nearest(name: object, known: Iterable[str]) -> str:
+    """The likely fix for an unknown name."""
+    options = {option.lower(): option for option in known}
+    if close := difflib.get_close_matches(str(name)[:100].lower(), options, n=1):
+        return f"did you mean `{options[close[0]]}`?"
+    return f"the known ones are {', '.join(list(options.values())[:30])}" if options else "there are none"

@@ -1,0 +1,136 @@
+"""Read one cell, or a column of them, as a float: NaN where it is absent and infinity where it cannot be read."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from kalmix.adapters.tables import Cells
+from kalmix.engine.estimator import Floats
+
+ABSENT, BAD = math.nan, math.inf
+NO_REPORT = ("unknown", "unavailable")
+YES = ("true", "1", "on", "yes")
+NO = ("false", "0", "off", "no")
+_BLANKS = frozenset({"", "null", "none", "na", "n/a", *NO_REPORT})
+_PLAIN = {float, int, type(None)}
+
+
+def is_null(cell: Any) -> bool:
+    """None, or a data frame's own kind of it."""
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType")
+
+
+def as_text(cell: Any) -> str | None:
+    """A key, sensor, id or word. The number 7 and the text "7" are one name, while "007" is another."""
+    if isinstance(cell, str):
+        return str(cell).strip()
+    if isinstance(cell, bool | np.bool_):
+        return "true" if cell else "false"
+    if isinstance(cell, int | np.integer):
+        return str(cell)
+    if isinstance(cell, float | np.floating):
+        return "" if math.isnan(cell) else str(int(cell) if float(cell).is_integer() else cell)
+    return "" if is_null(cell) else None
+
+
+@dataclass(frozen=True)
+class NumberReader:
+    scale: float = 1.0
+    expects = "a finite number"
+
+    def _scaled(self, number: Any) -> Any:
+        # Dividing makes 1500 ms exactly 1.5 s, which multiplying by 0.001 does not promise.
+        divisor = round(1 / self.scale)
+        return number / divisor if divisor > 1 and 1 / divisor == self.scale else number * self.scale
+
+    def _other(self, cell: Any) -> float:
+        return BAD
+
+    def cell(self, cell: Any) -> float:
+        if isinstance(cell, bool) or not isinstance(cell, str | Real):
+            return ABSENT if is_null(cell) else self._other(cell)
+        try:
+            number = float(cell)
+        except (ValueError, OverflowError):
+            return ABSENT if str(cell).strip().lower() in _BLANKS else self._other(cell)
+        return self._scaled(number) if math.isfinite(number) else BAD
+
+    def _in_bulk(self, cells: Cells, nan_is_absent: bool) -> Floats | None:
+        if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu" and cells.ndim == 1:
+            return cells.astype(float, copy=False)
+        kinds = set(map(type, cells))
+        try:
+            if kinds == {float} or kinds == {str}:
+                numbers = np.fromiter(cells if float in kinds else map(float, cells), float, len(cells))
+            elif kinds <= _PLAIN:
+                numbers = np.array(cells, float)
+            else:
+                return None
+        except (ValueError, OverflowError):
+            return None
+        nans = np.count_nonzero(np.isnan(numbers))
+        return numbers if not nans or nan_is_absent or nans == list(cells).count(None) else None
+
+    def column(self, cells: Cells, nan_is_absent: bool) -> Floats:
+        if (numbers := self._in_bulk(cells, nan_is_absent)) is not None:
+            return numbers if self.scale == 1.0 else self._scaled(numbers)
+        return _each(self, cells, nan_is_absent)
+
+
+@dataclass(frozen=True)
+class TimeReader(NumberReader):
+    expects = "Unix seconds or ISO 8601"
+
+    def _other(self, cell: Any) -> float:
+        try:
+            moment = datetime.fromisoformat(cell.strip()) if isinstance(cell, str) else cell
+            return float((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+        except (ValueError, AttributeError, OverflowError):
+            return BAD
+
+    def column(self, cells: Cells, nan_is_absent: bool) -> Floats:
+        if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
+            return np.asarray((cells - np.datetime64(0, "us")).astype("m8[us]") / np.timedelta64(1, "s"))
+        return super().column(cells, nan_is_absent)
+
+
+@dataclass(frozen=True, eq=False)
+class WordReader:
+    codes: Mapping[str, float]  # by word, in lower case
+    otherwise: float
+    expects: str
+
+    def cell(self, cell: Any) -> float:
+        text = as_text(cell)
+        if text is None or (isinstance(cell, float) and not math.isfinite(cell)):
+            return BAD
+        word = {"1.0": "1", "0.0": "0"}.get(text, text).lower()
+        return self.codes.get(word, self.otherwise if word else ABSENT)
+
+    def column(self, cells: Cells, nan_is_absent: bool) -> Floats:
+        cells = cells.tolist() if isinstance(cells, np.ndarray) else cells
+        if set(map(type, cells)) - {type(None)} in ({str}, {bool}, {int}):  # few distinct words, so read each once
+            codes = {cell: self.cell(cell) for cell in set(cells)}
+            return np.fromiter(map(codes.__getitem__, cells), float, len(cells))
+        return _each(self, cells, nan_is_absent)
+
+
+Reader = NumberReader | WordReader
+
+
+def _each(reader: Reader, cells: Cells, nan_is_absent: bool) -> Floats:
+    if nan_is_absent:
+        cells = [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
+    return np.fromiter(map(reader.cell, cells), float, len(cells))
+
+
+FLAG = WordReader(
+    dict.fromkeys((*YES, "success"), 1.0) | dict.fromkeys((*NO, "failure"), 0.0) | dict.fromkeys(_BLANKS, ABSENT),
+    BAD,
+    "true or false",
+)

@@ -1,0 +1,75 @@
+"""Say in words why a message was rejected."""
+
+from typing import Any
+
+from kalmix.adapters.tables import Record, follow
+from kalmix.engine.reasons import Reason
+from kalmix.errors import nearest
+from kalmix.intake.keys import LONGEST_KEY
+from kalmix.intake.plan import Plan
+
+_INCOMPLETE = {
+    "track": "`lat` and `lon` go together, and a sensor with no position in the config must send `sensor_x` and so on",
+    "proportion": "`successes` and `trials` go together",
+    "rate": "`count` and `exposure` go together",
+}
+_IMPOSSIBLE = {
+    "track": "the position is beyond the sensor's `max_range`",
+    "proportion": "`successes` and `trials` must be whole numbers, with no more successes than trials",
+    "rate": "`count` must be a whole number",
+}
+
+
+def _shown(value: Any) -> str:
+    try:
+        return f"{value.item() if hasattr(value, 'item') else value!r:.60}"
+    except (ValueError, RecursionError):
+        return "unprintable"
+
+
+def _about_field(plan: Plan, reason: Reason, record: Record, sensor: int, culprit: int) -> str:
+    column = plan.columns[culprit]
+    said = f"`{column.name}` is {_shown(follow(record, column.name))}"
+    if reason == Reason.AMBIGUOUS_SENSOR:
+        rivals = [name for name, columns in plan.sources.items() if any(c.name == column.name for c in columns)]
+        return f"`{column.name}` could be from {' or '.join(rivals[:5])}; name one in `{plan.config.source('sensor')[0]}`"
+    name = list(plan.quantities)[sensor]
+    quantity = plan.quantities[name][plan.sources[name].index(column)]
+    if reason == Reason.UNKNOWN_VALUE:
+        words = getattr(plan.config.sensors[name], "likelihood", ())
+        return f"{said}, for which sensor {name} has no likelihood; {nearest(follow(record, column.name), words)}"
+    if reason == Reason.IMPOSSIBLE_VALUE:
+        return f"{said}, but {quantity.name} lies between {quantity.low:g} and {quantity.high:g}"
+    return f"{said}, not {column.reader.expects}"
+
+
+def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, culprit: int) -> str:
+    if culprit >= 0:
+        return _about_field(plan, reason, record, sensor, culprit)
+    config = plan.config
+    time, key, named = (config.source(field)[0] for field in ("time", "key", "sensor"))
+    match reason:
+        case Reason.BAD_TIME if follow(record, time) in (None, ""):
+            return f"`{time}` is missing, though other messages have it"
+        case Reason.BAD_TIME:
+            return f"`{time}` is {_shown(follow(record, time))}, not Unix seconds or ISO 8601"
+        case Reason.BAD_KEY | Reason.BAD_ID:
+            name = key if reason == Reason.BAD_KEY else config.source("message_id")[0]
+            return f"`{name}` must be a number or a text of at most {LONGEST_KEY} characters"
+        case Reason.UNKNOWN_SENSOR:
+            return f"`{named}` is {_shown(follow(record, named))}; {nearest(follow(record, named), config.sensors)}"
+        case Reason.NO_READING:
+            given = ", ".join(map(str, list(record)[:12]))
+            return f"no value for {', '.join(plan.reading_names()[:12])}; the message has {given:.200}; see `fields`"
+        case Reason.INCOMPLETE:
+            return _INCOMPLETE[kind]
+        case Reason.IMPOSSIBLE_VALUE:
+            return _IMPOSSIBLE[kind]
+        case Reason.DUPLICATE:
+            return "the same reading, or the same `message_id`, was already counted"
+        case Reason.LATE:
+            return f"more than `lateness` ({config.lateness:g} s) behind the newest time of its key"
+        case Reason.CLOCK_AHEAD:
+            return "its time is far ahead of the other messages; check the sensor's clock"
+        case _:
+            return f"the pipeline already holds `max_keys` ({config.max_keys}) keys"

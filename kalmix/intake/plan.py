@@ -1,0 +1,61 @@
+"""Which of a message's names feed which sensor's quantities."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from kalmix.config.base import PipelineBase
+from kalmix.config.units import units_of
+from kalmix.engine.inbox import Field, Inbox
+from kalmix.intake.cells import NumberReader, Reader, TimeReader
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """What a sensor may report: our name for it, the estimator's number for it, and its possible values."""
+
+    name: str
+    code: int
+    low: float
+    high: float
+    reader: Reader = NumberReader()  # noqa: RUF009 - frozen
+    is_reading: bool = True
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str  # in the message
+    reader: Reader
+
+
+def column_for(config: PipelineBase, field: str, sensor: str | None, reader: Reader) -> Column:
+    name, source = config.source(field, sensor)
+    if source.unit is not None and isinstance(reader, NumberReader):
+        reader = replace(reader, scale=units_of(field)[source.unit])
+    return Column(name, reader)
+
+
+class Plan:
+    def __init__(self, config: PipelineBase, quantities: Mapping[str, Sequence[Quantity]], needs_time: bool) -> None:
+        self.config, self.quantities = config, quantities
+        self.sources = {
+            sensor: [column_for(config, quantity.name, sensor, quantity.reader) for quantity in own]
+            for sensor, own in quantities.items()
+        }
+        self.columns = list(dict.fromkeys(column for columns in self.sources.values() for column in columns))
+        self.times = {sensor: column_for(config, "time", sensor, TimeReader()) for sensor in [None, *quantities]}
+        claims = Counter(name for columns in self.sources.values() for name in {column.name for column in columns})
+        index = {column: at for at, column in enumerate(self.columns)}
+        fields = [
+            [
+                Field(q.code, index[column], q.low, q.high, q.is_reading, claims[column.name] > 1)
+                for q, column in zip(own, self.sources[sensor], strict=True)
+            ]
+            for sensor, own in quantities.items()
+        ]
+        self.inbox = Inbox(fields, len(self.columns), config.source("time")[1].unit is None, needs_time)
+
+    def reading_names(self) -> list[str]:
+        """The names in a message that carry a reading."""
+        pairs = (zip(own, self.sources[sensor], strict=True) for sensor, own in self.quantities.items())
+        return list(dict.fromkeys(column.name for pair in pairs for quantity, column in pair if quantity.is_reading))

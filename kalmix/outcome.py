@@ -1,0 +1,57 @@
+"""What became of a batch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalmix.adapters.tables import Batch, Indexes, Rejection
+from kalmix.engine.estimates import Estimates
+from kalmix.engine.reasons import Reason
+from kalmix.intake.explain import explain
+from kalmix.pipeline import Pipeline
+
+# Where several pipelines saw a message, the one that it came nearest to speaks for it.
+_NEARNESS = np.full(len(Reason), 3)
+_NEARNESS[[Reason.NO_PIPELINE, Reason.UNKNOWN_SENSOR, Reason.NO_READING, Reason.ACCEPTED]] = 0, 1, 2, 4
+
+
+@dataclass
+class Outcome:
+    """Its arrays are good until the engine is next fed."""
+
+    batch: Batch
+    estimates: list[Estimates] = field(default_factory=list)
+    readings: list[tuple[Pipeline, Indexes | None, NDArray[Any]]] = field(default_factory=list)  # rows, as read
+
+    def __post_init__(self) -> None:
+        self.reasons = np.full(len(self.batch), Reason.NO_PIPELINE.value)
+
+    def add(self, pipeline: Pipeline, rows: Indexes | None, messages: NDArray[Any]) -> None:
+        where, reasons = slice(None) if rows is None else rows, messages["reason"]
+        if self.readings:
+            reasons = np.where(_NEARNESS[reasons] > _NEARNESS[self.reasons[where]], reasons, self.reasons[where])
+        self.reasons[where] = reasons
+        self.readings.append((pipeline, rows, messages))
+
+    def as_read(self, row: int) -> Iterator[tuple[Pipeline, Any]]:
+        """One message, as each pipeline that saw it read it."""
+        for pipeline, rows, messages in self.readings:
+            at = row if rows is None else int(np.searchsorted(rows, row))
+            if rows is None or (at < len(rows) and rows[at] == row):
+                yield pipeline, messages[at]
+
+    def rejection(self, row: int) -> Rejection:
+        reason, (record,) = Reason(self.reasons[row]), self.batch.table.take(slice(row, row + 1)).records()
+        detail = "no pipeline has its topic, or the name in its `pipeline`"
+        for pipeline, message in self.as_read(row):
+            if message["reason"] == reason:
+                detail = explain(pipeline.plan, pipeline.config.kind, reason, record, message["sensor"], message["culprit"])
+                break
+        return Rejection(reason, detail, self.batch.place(row), record)
+
+    def rejections(self) -> Iterator[Rejection]:
+        yield from self.batch.unreadable
+        yield from map(self.rejection, np.flatnonzero(self.reasons).tolist())

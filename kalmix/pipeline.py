@@ -1,0 +1,116 @@
+"""One pipeline: its keys, its estimator, and the reading of messages into it."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalmix.adapters.tables import Batch, Cells, Table
+from kalmix.config import PipelineConfig
+from kalmix.engine.estimates import Estimates
+from kalmix.engine.estimator import ROW, SLOT, Floats
+from kalmix.engine.inbox import ANY_SENSOR
+from kalmix.engine.reasons import Reason
+from kalmix.intake.cells import as_text
+from kalmix.intake.keys import LONGEST_KEY, UNKNOWN, Keys, Sensors
+from kalmix.intake.plan import Column
+from kalmix.kinds import BUILDERS
+
+Address = tuple[int, str]  # the sensor and the key that a topic implies
+
+
+def _read(table: Table, column: Column) -> Floats | None:
+    cells = table.column(column.name)
+    return None if cells is None else column.reader.column(cells, table.nan_is_absent)
+
+
+class Pipeline:
+    def __init__(self, name: str, config: PipelineConfig) -> None:
+        self.name, self.config = name, config
+        self.plan, self.estimator = BUILDERS[config.kind](config)
+        self.keys, self.sensors = Keys(), Sensors(config.sensors)
+        self.ids: OrderedDict[tuple[str, int, str], None] = OrderedDict()
+        self._names = {field: config.source(field)[0] for field in ("key", "sensor", "message_id")}
+        # The sensors that have a name of their own for one of these fields.
+        self._renamers = {
+            field: [(at, name) for at, (name, sensor) in enumerate(config.sensors.items()) if field in sensor.fields]
+            for field in ("time", "key", "message_id")
+        }
+
+    def _sensors_of(self, table: Table, addresses: Sequence[Address] | None) -> NDArray[np.int64]:
+        cells = table.column(self._names["sensor"])
+        sensors = np.full(len(table), ANY_SENSOR) if cells is None else self.sensors.column(cells)
+        if addresses is None:
+            return sensors
+        return np.where(sensors == ANY_SENSOR, [sensor for sensor, _ in addresses], sensors)
+
+    def times(self, table: Table, sensors: NDArray[np.int64] | None = None) -> Floats:
+        times = _read(table, self.plan.times[None])
+        times = np.full(len(table), math.nan) if times is None else times
+        for index, name in self._renamers["time"]:
+            sensors = self._sensors_of(table, None) if sensors is None else sensors
+            if (own := _read(table, self.plan.times[name])) is not None:
+                times = np.where((sensors == index) | ((sensors == ANY_SENSOR) & np.isnan(times)), own, times)
+        return times
+
+    def _texts(self, table: Table, field: str, sensors: NDArray[np.int64]) -> Cells | None:
+        cells = table.column(self._names[field])
+        for index, name in self._renamers[field]:
+            if (own := table.column(self.config.source(field, name)[0])) is not None:
+                rows = zip([None] * len(own) if cells is None else cells, own, sensors.tolist(), strict=True)
+                cells = [b if s == index or (s == ANY_SENSOR and as_text(a) == "") else a for a, b, s in rows]
+        return cells
+
+    def _slots(self, table: Table, sensors: NDArray[np.int64], addresses: Sequence[Address] | None) -> Any:
+        cells = self._texts(table, "key", sensors)
+        if addresses is not None:
+            given = zip([None] * len(table) if cells is None else cells, addresses, strict=True)
+            cells = [key if cell is None or cell == "" else cell for cell, (_, key) in given]
+        return self.keys[None] if cells is None else self.keys.column(cells)
+
+    def _skip_repeats(self, messages: NDArray[Any], ids: Cells) -> None:
+        keys, seen = self.keys.names[messages["slot"].clip(0)], self.ids
+        rows = zip(ids, keys, messages["sensor"].tolist(), messages["reason"].tolist(), strict=True)
+        for row, (cell, key, sensor, reason) in enumerate(rows):
+            if reason or cell is None or (text := as_text(cell)) == "":
+                continue
+            if text is None or len(text) > LONGEST_KEY:
+                messages["reason"][row] = Reason.BAD_ID
+            elif (key, sensor, text) in seen:
+                messages["reason"][row] = Reason.DUPLICATE
+            else:
+                seen[key, sensor, text] = None
+                if len(seen) > self.config.id_horizon:
+                    seen.popitem(last=False)
+
+    def feed(self, batch: Batch, addresses: Sequence[Address] | None, offered: bool) -> tuple[Estimates, NDArray[Any]]:
+        """The estimates, and the messages as read, with their reasons. An `offered` one may be for another pipeline."""
+        table, inbox = batch.table, self.plan.inbox
+        messages = inbox.open(len(table))
+        messages["sensor"] = sensors = self._sensors_of(table, addresses)
+        messages["slot"] = slots = self._slots(table, sensors, addresses)
+        messages["time"] = self.times(table, sensors)
+        messages["arrival"] = math.nan if batch.arrivals is None else batch.arrivals
+        reasons = np.where(sensors == UNKNOWN, Reason.UNKNOWN_SENSOR.value, 0)
+        messages["reason"] = np.where(slots == UNKNOWN, Reason.BAD_KEY.value, reasons)
+        values = messages["values"]
+        for index, column in enumerate(self.plan.columns):
+            numbers = _read(table, column)
+            values[:, index] = math.nan if numbers is None else numbers
+        inbox.screen()
+        if offered:
+            messages["reason"][(messages["readings"] == 0) & (messages["reason"] == 0)] = Reason.NO_READING
+        if (ids := self._texts(table, "message_id", sensors)) is not None:
+            self._skip_repeats(messages, ids)
+        return self._collect(self.estimator.feed(self.keys.slots)), messages
+
+    def tick(self, seconds: float, now: float) -> Estimates:
+        return self._collect(self.estimator.tick(seconds, now))
+
+    def _collect(self, numbers: Floats) -> Estimates:
+        keys, rows = self.keys.names[numbers[:, SLOT].astype(np.intp)], numbers[:, ROW].astype(np.int64)
+        self.keys.release(self.estimator.vacant(self.keys.fresh))
+        return Estimates(self.name, self.estimator.layout, numbers, keys, rows, seq=rows)  # the engine numbers them
