@@ -1,5 +1,6 @@
 """The three ways a function is compiled, and the disk cache behind them."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core import event
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.types import unliteral
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,6 +31,35 @@ def _cache_folder() -> str:
 
 
 _CACHE = _cache_folder()
+
+
+class _Part(JITCodeLibrary):
+    """Code that is only ever linked into a kernel, and is optimised there.
+
+    numba would optimise it and emit machine code for it, and again at each level of the calls above it.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+    @property
+    def codegen(self) -> Any:
+        codegen = copy.copy(self._codegen)
+        codegen.set_env = lambda *_: None  # it would write to the machine code's data
+        return codegen
+
+
+class _PartCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Part(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
 
 
 def _compiled(function: Function, **options: Any) -> Function:
@@ -70,16 +102,11 @@ def kernel(function: Function) -> Function:
     return _cached(function, {**_OPTIONS, "no_cfunc_wrapper": True})
 
 
-def shared(function: Function) -> Function:
-    """A large function that only kernels call, kept on disk because many configs use the same build of it."""
-    return _cached(function, _INTERNAL)
-
-
 def inline(function: Function) -> Function:
     """A small function that only kernels call."""
-    return _compiled(function, forceinline=True, **_INTERNAL)
+    return _compiled(function, forceinline=True, pipeline_class=_PartCompiler, **_INTERNAL)
 
 
 def routine(function: Function) -> Function:
     """A large function that only kernels call."""
-    return _compiled(function, **_INTERNAL)
+    return _compiled(function, forceinline=False, pipeline_class=_PartCompiler, **_INTERNAL)  # or it is inherited

@@ -3,7 +3,7 @@
 import math
 
 from kalmix.engine.clock import agrees
-from kalmix.engine.compiled.jit import inline, shared
+from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.history import NONE, place_of, reaches
 from kalmix.engine.inbox import value_of
@@ -53,7 +53,7 @@ def note_places(book: Ref, inbox: Ref, message: Ref) -> None:
                 message.values[field.column] = place[field.quantity - SENSOR_X]
 
 
-@shared
+@routine
 def is_repeat(book: Ref, inbox: Ref, index: int, message: Ref) -> bool:
     """Blank each reading that its sensor has already given for this time. True if none is left."""
     while index != NONE and book.nodes[index].time == message.time:
@@ -85,7 +85,7 @@ def runs_ahead(book: Ref, track: Ref, message: Ref) -> bool:
     return bool(clock.steady > 1 and (head.sensor != message.sensor or lead > _UNLIKELY_GAP))
 
 
-@shared
+@routine
 def exposes_wild_head(book: Ref, track: Ref, message: Ref) -> bool:
     """Whether a message that seems too late shows, rather, that the track was dragged ahead."""
     chain, near = track.chain, book.ledger.clock.near

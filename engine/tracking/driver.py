@@ -4,7 +4,7 @@ import math
 
 from kalmix.engine import history
 from kalmix.engine.clock import observe
-from kalmix.engine.compiled.jit import inline, kernel
+from kalmix.engine.compiled.jit import inline, kernel, routine
 from kalmix.engine.compiled.lanes import WIDTH
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.history import NONE
@@ -39,7 +39,7 @@ def _queue(book: Ref, slot: int, node: int, source: int, target: int, row: int) 
     return job
 
 
-@inline
+@routine
 def _announce(bank: Ref, book: Ref, inbox: Ref, slot: int, status: int, row: int) -> None:
     """Publish a silent track's prediction for the moment that it began to coast, or ended."""
     _flush(bank, book, inbox)
@@ -50,7 +50,7 @@ def _announce(bank: Ref, book: Ref, inbox: Ref, slot: int, status: int, row: int
     _flush(bank, book, inbox)
 
 
-@inline
+@routine
 def _expire(bank: Ref, book: Ref, inbox: Ref, live: bool, row: int) -> None:
     ledger, clock = book.ledger, book.ledger.clock
     while True:
@@ -70,7 +70,7 @@ def _expire(bank: Ref, book: Ref, inbox: Ref, live: bool, row: int) -> None:
             ledger.first_awake = book.tracks[slot].newer
 
 
-@inline
+@routine
 def _replay(bank: Ref, book: Ref, inbox: Ref, slot: int, changed: int, row: int) -> None:
     """Work a track's states out again from a node on, and publish the newest unless `row` is negative."""
     chain = book.tracks[slot].chain

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from kalmix.engine.compiled.jit import inline, kernel, shared
+from kalmix.engine.compiled.jit import inline, kernel, routine
 from kalmix.engine.compiled.struct import Memory, Ref
 from kalmix.engine.compiled.vectors import Vector, add, cross, dot, length, load, scale, store, subtract, unit
 from kalmix.engine.tracking.book import FRAME
@@ -73,7 +73,7 @@ def _depth(frame: Ref) -> float:
     return float(2.0 * (_EQUATOR + frame.height))
 
 
-@shared
+@routine
 def place(frame: Ref, earth: int, up: Vector, height: float) -> tuple[Vector, Vector, Vector, float]:
     """A place in the frame: its position, its own east and up, and the map's scale there."""
     east = _into(frame, east_at(up))
@@ -87,7 +87,7 @@ def place(frame: Ref, earth: int, up: Vector, height: float) -> tuple[Vector, Ve
     return (e * depth / rise, n * depth / rise, height), east, (0.0, 0.0, 1.0), depth / rise
 
 
-@shared
+@routine
 def locate(frame: Ref, earth: int, position: Vector) -> tuple[Vector, float]:
     """The vertical and the height of a position in the frame."""
     if earth == Earth.TANGENT:

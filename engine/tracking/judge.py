@@ -6,7 +6,7 @@ mode allows. So rejection can never lock a target out.
 
 import math
 
-from kalmix.engine.compiled.jit import inline, shared
+from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import length, load, store, subtract
 from kalmix.engine.tracking.book import WINDOW
@@ -90,7 +90,7 @@ def _restart(book: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
     return True
 
 
-@shared
+@routine
 def _reconsider(book: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
     # Readings of the first time are solved together, however many messages bring them.
     if state.hits == 0 or (state.hits == 1 and state.time == state.born):

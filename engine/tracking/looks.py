@@ -2,7 +2,7 @@
 
 import math
 
-from kalmix.engine.compiled.jit import inline, shared
+from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import with_lane
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import Vector, add, cross, dot, load, scale
@@ -48,7 +48,7 @@ def _along(look: Ref, lane: int, reading: int, axis: Vector, value: float, varia
     return 1 << reading
 
 
-@shared
+@routine
 def _read_geodetic(book: Ref, state: Ref, given: int, look: Ref, lane: int) -> int:
     """Each geodetic quantity is a position or velocity along some axis at the target, so it is linear."""
     value, variance, present = book.given, book.given_variance, 0

@@ -3,7 +3,7 @@
 import math
 from itertools import count
 
-from kalmix.engine.compiled.jit import inline, shared
+from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import cross, dot, load
 from kalmix.engine.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Layout, Shape
@@ -52,7 +52,7 @@ def _rotate(estimate: Ref, n: int, first: int, cosine: float, sine: float) -> No
     estimate[_upper(n, a, b)] = cosine * sine * (bb - aa) + (cosine * cosine - sine * sine) * ab
 
 
-@shared
+@routine
 def _report_earth(book: Ref, state: Ref, estimate: Ref, column: int) -> None:
     d, velocity = book.dimensions, load(state.velocity)
     vertical, height = locate(state.frame, book.earth, load(state.position))

@@ -6,7 +6,7 @@ look fixes the position, it runs from seeds all around, one in each lane, and wa
 
 import math
 
-from kalmix.engine.compiled.jit import inline, routine, shared
+from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import WIDTH, Number, anywhere, every_lane, where
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import Vector, add, dot, length, load, scale, store, subtract
@@ -224,7 +224,7 @@ def _is_determined(book: Ref, seeds: int, least: float) -> bool:
     return True
 
 
-@shared
+@routine
 def solve(book: Ref, inbox: Ref, index: int, window: int) -> tuple[int, float]:
     """From `window` messages that end at a node, set `solver.best`, its covariance and `solver.state.frame`.
 

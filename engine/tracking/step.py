@@ -2,7 +2,7 @@
 
 import math
 
-from kalmix.engine.compiled.jit import inline, kernel
+from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import with_lane
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import load
@@ -126,7 +126,7 @@ def _keep(bank: Ref, book: Ref, lane: int, state: Ref) -> None:
     imm.pack(bank, lane, state.numbers)
 
 
-@kernel
+@routine
 def step(bank: Ref, book: Ref, inbox: Ref) -> None:
     lanes, d = book.job_count, len(bank.axes)
     book.job_count = 0
