@@ -155,7 +155,9 @@ class JsonWriter:
         if len(self._out) < (room := len(numbers) * template.longest + len(keys) + _BLOCK):
             self._out = np.empty(2 * room, np.uint8)
         starts = np.empty(numbers.shape[1] + 1, np.int64)
-        return self._out[: _splice(template.steps, template.pieces, numbers, digits, keys, seqs, starts, self._out)].data
+        return self._out[
+            : _splice(template.steps, template.pieces, numbers, digits, keys, seqs, starts, self._out)
+        ].data
 
     def lines(self, blocks: Sequence[Estimates]) -> list[bytes]:
         """A JSON object for each estimate, in order of `seq`."""

@@ -28,3 +28,38 @@ def open_output(path: Path | None) -> Iterator[BinaryIO]:
             raise
         finally:
             draft.unlink(missing_ok=True)
+
+
+class Appender:
+    """A growing file of lines. It is opened afresh after a rotation, and a line cut short is not run into."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = self._open()
+
+    def _open(self) -> BinaryIO:
+        file = self._path.open("a+b", buffering=0)
+        if file.seekable() and file.tell():
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                file.write(b"\n")
+        return file
+
+    def write(self, text: bytes) -> None:
+        try:
+            if (
+                self._file.closed
+                or not self._path.exists()
+                or self._path.stat().st_ino != os.fstat(self._file.fileno()).st_ino
+            ):
+                self.close()
+                self._file = self._open()
+            while text:
+                text = text[self._file.write(text) :]
+        except OSError as error:
+            self.close()
+            error.filename = self._path
+            raise
+
+    def close(self) -> None:
+        self._file.close()

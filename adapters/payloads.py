@@ -28,7 +28,9 @@ def _parse(text: bytes) -> Any:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
         hint = "; JSON has no NaN or Infinity, so send null" if b"NaN" in text or b"Infinity" in text else ""
-        raise UnreadableError(Reason.MALFORMED, f"not JSON: {error.msg} at character {error.pos + 1}{hint}", text) from None
+        raise UnreadableError(
+            Reason.MALFORMED, f"not JSON: {error.msg} at character {error.pos + 1}{hint}", text
+        ) from None
 
 
 def read_line(text: bytes) -> Record:
@@ -44,7 +46,12 @@ def read_payload(payload: bytes) -> list[Record]:
         content = _parse(payload)
     except UnreadableError:
         content = payload[: _LONGEST_WORD + 1].decode(errors="replace").strip()
-        if len(payload) > _LONGEST_WORD or not content[:1].isalnum() or not content.isprintable() or "\ufffd" in content:
+        if (
+            len(payload) > _LONGEST_WORD
+            or not content[:1].isalnum()
+            or not content.isprintable()
+            or "\ufffd" in content
+        ):
             raise
     if isinstance(content, dict):
         return [content]

@@ -125,8 +125,8 @@ class Batch:
         return len(self.table)
 
     def place(self, row: int) -> str:
-        if self.files is not None and self.lines is not None:
-            return f"{self.files[row]}:{self.lines[row]}"
+        if self.files is not None:
+            return self.files[row] if self.lines is None else f"{self.files[row]}:{self.lines[row]}"
         return "" if self.topics is None else self.topics[row]
 
     def take(self, rows: Indexes | slice) -> "Batch":

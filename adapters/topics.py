@@ -1,6 +1,8 @@
 """MQTT topic names and filters."""
 
 import re
+from collections.abc import Iterable
+from itertools import zip_longest
 from urllib.parse import unquote
 
 _UNSAFE = re.compile(r"[%/+#\x00-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe\uffff\U00010000-\U0010ffff]|^\$")
@@ -17,7 +19,8 @@ def filter_problem(pattern: str) -> str | None:
 
 def match(pattern: str, topic: str) -> list[str] | None:
     """The levels of the topic that the filter's wildcards stand for, or None if it does not match."""
-    levels, rest = topic.split("/"), []
+    levels = topic.split("/")
+    rest: list[str] = []
     for index, wanted in enumerate(pattern.split("/")):
         if wanted == "#":
             return rest + levels[index:]
@@ -48,3 +51,31 @@ def as_level(key: str) -> str:
 
 def as_key(levels: list[str]) -> str:
     return "/".join(map(unquote, levels))
+
+
+def _joined(one: str, other: str) -> str | None:
+    """The narrowest filter that covers both, or None if no topic matches both."""
+    levels: list[str] = []
+    for a, b in zip_longest(one.split("/"), other.split("/")):
+        if "#" in (a, b):
+            return "/".join([*levels, "#"])
+        if a is None or b is None or (a != b and "+" not in (a, b)):
+            return None
+        levels.append(a if a == b else "+")
+    return "/".join(levels)
+
+
+def disjoint(patterns: Iterable[str]) -> list[str]:
+    """Filters that cover the same topics or more, of which no two overlap. A broker may send a copy for each."""
+    done: list[str] = []
+    pending = list(patterns)
+    while pending:
+        pattern = pending.pop()
+        for other in done:
+            if joined := _joined(pattern, other):
+                done.remove(other)
+                pending.append(joined)
+                break
+        else:
+            done.append(pattern)
+    return sorted(done)

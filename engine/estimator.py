@@ -1,6 +1,6 @@
 """What every estimator kind offers, and the shape of what it answers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -26,15 +26,6 @@ Shape = int | Choice | list["Shape"] | Mapping[str, "Shape"]
 Layout = Mapping[str, Shape]  # an estimate's fields, with a column at each leaf. A field that is NaN is left out
 
 
-def leaves(shape: Shape, path: str = "") -> Iterator[tuple[str, int | Choice]]:
-    """Each leaf with its dotted path."""
-    if isinstance(shape, int | Choice):
-        yield path, shape
-    else:
-        for name, part in enumerate(shape) if isinstance(shape, list) else shape.items():
-            yield from leaves(part, f"{path}.{name}" if path else str(name))
-
-
 class Estimator(Protocol):
     """Beliefs by slot. It reads messages from the inbox that it was made with, and marks there those it rejects.
 
@@ -42,6 +33,7 @@ class Estimator(Protocol):
     """
 
     layout: Layout
+    needs_ticks: bool
 
     def feed(self, slots: int) -> Floats:
         """Take the screened inbox, whose slots are all below `slots`."""
@@ -52,9 +44,11 @@ class Estimator(Protocol):
     def vacant(self, slots: list[int]) -> list[int]:
         """Those of `slots` that hold no belief, and any that have lost theirs since the last call."""
 
-    def forget(self, slot: int) -> None: ...
+    def forget(self, slot: int) -> Floats:
+        """Drop a belief, with a last estimate if the kind has one for that."""
 
     def snapshot(self) -> Snapshot:
         """The whole state as arrays of plain numbers, which may be views."""
 
-    def restore(self, snapshot: Snapshot) -> None: ...
+    def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
+        """`sensors` gives each sensor's index when the snapshot was taken, or -1 for one that is new."""

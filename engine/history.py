@@ -6,6 +6,8 @@ keep the state that they left, as checkpoints about `lateness` apart. The oldest
 costs no copy and no delay.
 """
 
+import math
+
 from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Ref, array, struct, table
 
@@ -124,11 +126,12 @@ def adopt_head(book: Ref, chain: Ref) -> int:
     before = book.nodes[head.previous]
     source: int = before.state
     chain.unmarked += 1
-    if book.lateness > 0.0 and before.time - chain.marked_at < book.lateness and chain.unmarked < _CHECKPOINT_NODES:
+    is_base = head.previous == chain.base
+    if not is_base and before.time - chain.marked_at < book.lateness and chain.unmarked < _CHECKPOINT_NODES:
         head.state, before.state = source, NONE
     else:
         head.state, chain.marked_at, chain.unmarked = _take_state(book), before.time, 0
-        if chain.next_base == NONE:
+        if chain.next_base == NONE and not is_base:
             chain.next_base = head.previous
     while chain.next_base != NONE and (
         book.nodes[chain.next_base].time <= head.time - book.lateness or chain.count > MOST_NODES
@@ -161,6 +164,19 @@ def rewind(book: Ref, chain: Ref, index: int) -> tuple[int, int]:
             return index, book.nodes[before].state
         index = before
     return index, NONE
+
+
+@inline
+def keep_only_head(book: Ref, chain: Ref, columns: int) -> None:
+    """Forget the messages and keep the state that they led to."""
+    while chain.first != chain.head:
+        dropped, chain.first = chain.first, book.nodes[chain.first].next
+        _release(book, chain, dropped)
+    head = book.nodes[chain.head]
+    chain.base, chain.next_base, head.previous = chain.head, NONE, NONE
+    head.sensor = head.sensor_stop = head.readings = book.states[head.state].window = 0
+    for column in range(columns):
+        head.values[column] = math.nan
 
 
 @inline

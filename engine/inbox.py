@@ -80,6 +80,11 @@ class Inbox:
         self.memory["count"] = self.count = count
         return self.memory.reserve("messages", count)[:count]
 
+    def wiring(self) -> NDArray[np.int64]:
+        """Which column feeds which quantity of which sensor."""
+        fields = self.memory.tables["sensors"]["fields"]
+        return np.stack([fields["quantity"], fields["column"]])
+
     def screen(self) -> None:
         """Settle each message's time and sensors, and reject what no estimator should see."""
         _screen(self.memory)

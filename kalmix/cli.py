@@ -2,8 +2,9 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -20,16 +21,18 @@ app = typer.Typer(
 ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="The TOML config.")]
 
 
-def _mention_compiling() -> None:
+def _mention_compiling(say: Callable[[str], object] = lambda text: print(text, file=sys.stderr)) -> None:
     from kalmix.engine.compiled.jit import announce_compiling
 
-    announce_compiling(lambda: print("Compiling for this config. This happens once, and takes up to 30 s.", file=sys.stderr))
+    announce_compiling(lambda: say("Compiling for this config. This happens once, and takes up to 30 s."))
 
 
 @app.command()
 def demo(
     seconds: Annotated[float | None, Option(min=0, help="End after this long.")] = None,
-    port: Annotated[int, Option(min=0, max=65535, help="The broker's port on loopback; another if it is taken.")] = 18830,
+    port: Annotated[
+        int, Option(min=0, max=65535, help="The broker's port on loopback; another if it is taken.")
+    ] = 18830,
 ) -> None:
     """Run the whole system with nothing to set up: broker, simulated feeds, daemon and a live table."""
     from kalmix.demo import run_demo
@@ -41,20 +44,41 @@ def demo(
 @app.command()
 def run(
     config: ConfigPath,
-    broker: Annotated[str, Option(metavar="URL", envvar="KALMIX_BROKER", help="mqtt://HOST:PORT")] = "mqtt://localhost:1883",
-    state: Annotated[Path | None, Option(metavar="DIR", help="Default: a folder for this config in your state folder.")] = None,
+    broker: Annotated[
+        str, Option(metavar="URL", envvar="KALMIX_BROKER", help="mqtt://HOST[:PORT], mqtts://HOST[:PORT] or none.")
+    ] = "mqtt://localhost:1883",
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help="Default: a folder for this config in your state folder.")
+    ] = None,
+    on_change: Annotated[
+        Literal["stop", "rebuild", "reset"], Option(help="What to do with beliefs that a changed config cannot keep.")
+    ] = "stop",
+    follow: Annotated[list[Path] | None, Option(metavar="FILE", help="Also read this growing log.")] = None,
+    output: Annotated[
+        list[Path] | None,
+        Option("--output", "-o", metavar="FILE", help="Also append estimates here; - is standard output."),
+    ] = None,
+    http: Annotated[
+        str | None, Option(metavar="[HOST:]PORT", help="Metrics and health, or none. Default: 127.0.0.1:9641.")
+    ] = None,
+    log_format: Annotated[
+        Literal["text", "json"] | None, Option(help="Default: text on a terminal, else json.")
+    ] = None,
 ) -> None:
     """Run the daemon: take messages from an MQTT broker and publish estimates."""
-    from kalmix.daemon import run_daemon
+    from kalmix.live import logs, service
 
-    _mention_compiling()
-    run_daemon(config, broker, state)
+    logs.start_logging(log_format == "json" if log_format else not sys.stderr.isatty())
+    _mention_compiling(service.log.info)
+    service.run(service.Options(config, broker, state, on_change, follow or [], output or [], http))
 
 
 @app.command()
 def replay(
     config: ConfigPath,
-    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Logs, merged by time; - is standard input.")],
+    inputs: Annotated[
+        list[Path], Argument(metavar="INPUT...", help="Logs, merged by time; - for standard input; or a state folder.")
+    ],
     output: Annotated[Path | None, Option("--output", "-o", metavar="OUT", help="Default: standard output.")] = None,
     rejects: Annotated[Path | None, Option(metavar="FILE", help="Write every rejected message here.")] = None,
     speed: Annotated[float | None, Option(min=1e-6, help="Pace at this multiple of real time.")] = None,
@@ -84,6 +108,21 @@ def check(
 
         _mention_compiling()
         preview(settings, log, messages)
+
+
+@app.command()
+def export(
+    state: Annotated[Path, Argument(metavar="DIR", help="A daemon's state folder.")],
+    output: Annotated[Path | None, Option("--output", "-o", metavar="OUT", help="Default: standard output.")] = None,
+) -> None:
+    """Write the messages in a daemon's journal as JSON Lines."""
+    from kalmix.adapters.output import open_output
+    from kalmix.live.recording import export
+
+    if output and output.resolve().parent == state.resolve():
+        raise KalmixError("write the export outside the state folder")
+    with open_output(output) as file:
+        file.writelines(export(state))
 
 
 def main() -> None:

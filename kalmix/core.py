@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from typing import Any, Self
@@ -12,9 +13,9 @@ from numpy.typing import NDArray
 
 from kalmix.adapters.json_writer import JsonWriter
 from kalmix.adapters.tables import Batch, Cells, Columns, Records, Rejection, Table
-from kalmix.config import Config, load_config, parse_config
+from kalmix.config import Config, PipelineConfig, load_config, parse_config
 from kalmix.engine.estimates import Estimates
-from kalmix.engine.estimator import Floats
+from kalmix.engine.estimator import Floats, Snapshot
 from kalmix.engine.inbox import all_in_seconds
 from kalmix.engine.reasons import Reason
 from kalmix.errors import nearest
@@ -23,6 +24,13 @@ from kalmix.pipeline import Pipeline
 from kalmix.routing import Router
 
 _TABLE_CHUNK = 4096  # rows at a time, so that a chunk's messages and estimates stay in the processor's cache
+
+
+@dataclass
+class Tally:
+    accepted: int = 0
+    estimates: int = 0
+    rejected: Counter[str] = field(default_factory=Counter)
 
 
 class Engine:
@@ -34,12 +42,24 @@ class Engine:
     def __init__(self, config: Config | Mapping[str, Any]) -> None:
         self.config = config if isinstance(config, Config) else parse_config(config)
         self.pipelines = {name: Pipeline(name, settings) for name, settings in self.config.pipelines.items()}
-        self.accepted = 0
-        self.rejected: Counter[str] = Counter()
+        self.tally = Tally()
         self.on_reject: Callable[[Rejection], object] | None = None
         self.seq = 0
         self._router = Router(list(self.pipelines.values()))
         self._json = JsonWriter()
+        self.subscribes_to = self._router.subscribes_to
+
+    @property
+    def accepted(self) -> int:
+        return self.tally.accepted
+
+    @property
+    def rejected(self) -> Counter[str]:
+        return self.tally.rejected
+
+    @property
+    def needs_ticks(self) -> bool:
+        return any(pipeline.estimator.needs_ticks and pipeline.keys for pipeline in self.pipelines.values())
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
@@ -67,7 +87,10 @@ class Engine:
             (block,) = self._process(Batch(table.take(slice(start, start + _TABLE_CHUNK))), router).estimates
             stop = self.seq + 1 - first_seq
             if stop > len(numbers) or start == 0:
-                numbers, filled = np.empty((stop + 2 * len(table), block.numbers.shape[1])), numbers[: stop - len(block)]
+                numbers, filled = (
+                    np.empty((stop + 2 * len(table), block.numbers.shape[1])),
+                    numbers[: stop - len(block)],
+                )
                 numbers[: len(filled), : filled.shape[1]] = filled
             numbers[stop - len(block) : stop] = block.numbers
             keys.append(block.keys)
@@ -82,6 +105,32 @@ class Engine:
     def tick(self, seconds: float, now: float) -> list[Estimates]:
         """Let live time pass, which is what ends a silent track in the daemon. `now` is the wall clock."""
         return self._number([pipeline.tick(seconds, now) for pipeline in self.pipelines.values()])
+
+    def reset(self, pipeline: str, key: str) -> list[Estimates]:
+        """Forget one key's belief. A track gets its `ended` estimate."""
+        return self._number(self.pipelines[pipeline].reset(key))
+
+    def snapshot(self) -> Snapshot:
+        """The whole state, as arrays of plain numbers. They are views, so copy or store them before feeding more."""
+        parts = ((name, pipeline.snapshot()) for name, pipeline in self.pipelines.items())
+        return {"seq": np.array(self.seq)} | {
+            f"{name}/{part}": rows for name, own in parts for part, rows in own.items()
+        }
+
+    def restore(self, snapshot: Snapshot, config: Config | None = None) -> dict[str, str]:
+        """Into a new engine, from a snapshot taken under `config`, by default its own.
+
+        Returns the pipelines whose beliefs do not fit this engine and were left out, each with the reason.
+        """
+        self.seq, lost = int(snapshot["seq"]), {}
+        for name, old in (config or self.config).pipelines.items():
+            own = {part.partition("/")[2]: rows for part, rows in snapshot.items() if part.startswith(f"{name}/")}
+            if why := _misfit(old, self.config.pipelines.get(name)):
+                if any(orjson.loads(own["names"].tobytes())["keys"]):
+                    lost[name] = why
+            else:
+                self.pipelines[name].restore(own)
+        return lost
 
     def times(self, table: Table) -> Floats:
         """Each message's own time in seconds, or NaN."""
@@ -104,7 +153,7 @@ class Engine:
         self._number(outcome.estimates)
 
         accepted = len(batch) - int(np.count_nonzero(outcome.reasons))
-        self.accepted += accepted
+        self.tally.accepted += accepted
         if accepted < len(batch) or batch.unreadable:
             counts = enumerate(np.bincount(outcome.reasons).tolist())
             self.rejected.update({Reason(reason).label: count for reason, count in counts if reason and count})
@@ -118,11 +167,22 @@ class Engine:
         """By message and then by pipeline, so that `seq` does not depend on batching."""
         seq = np.arange(self.seq + 1, self.seq + 1 + sum(map(len, blocks)))
         self.seq += len(seq)
+        self.tally.estimates += len(seq)
         if len(blocks) > 1:
             seq[np.argsort(np.concatenate([block.rows for block in blocks]), kind="stable")] = seq.copy()
         for block in blocks:
             block.seq, seq = seq[: len(block)], seq[len(block) :]
         return blocks
+
+
+def _misfit(old: PipelineConfig, new: PipelineConfig | None) -> str | None:
+    if new is None:
+        return "it is no longer in the config"
+    now = new.essence()
+    changes = (
+        f"{name}: {was} before, {now.get(name)} now" for name, was in old.essence().items() if now.get(name) != was
+    )
+    return next(changes, None)
 
 
 def _as_columns(frame: Any) -> Columns:

@@ -3,9 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+from kalmix.adapters.errors import KalmixError
 
-class KalmixError(Exception):
-    pass
+__all__ = ["ConfigError", "KalmixError", "nearest"]
 
 
 class ConfigError(KalmixError, ValueError):

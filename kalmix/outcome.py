@@ -48,10 +48,15 @@ class Outcome:
         detail = "no pipeline has its topic, or the name in its `pipeline`"
         for pipeline, message in self.as_read(row):
             if message["reason"] == reason:
-                detail = explain(pipeline.plan, pipeline.config.kind, reason, record, message["sensor"], message["culprit"])
+                detail = explain(
+                    pipeline.plan, pipeline.config.kind, reason, record, message["sensor"], message["culprit"]
+                )
                 break
         return Rejection(reason, detail, self.batch.place(row), record)
 
-    def rejections(self) -> Iterator[Rejection]:
+    def rejections(self, but: Reason = Reason.ACCEPTED) -> Iterator[Rejection]:
         yield from self.batch.unreadable
-        yield from map(self.rejection, np.flatnonzero(self.reasons).tolist())
+        if self.reasons.any():
+            yield from map(
+                self.rejection, np.flatnonzero((self.reasons != Reason.ACCEPTED) & (self.reasons != but)).tolist()
+            )

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Batch, Cells, Table
 from kalmix.config import PipelineConfig
 from kalmix.engine.estimates import Estimates
-from kalmix.engine.estimator import ROW, SLOT, Floats
+from kalmix.engine.estimator import ROW, SLOT, Floats, Snapshot
 from kalmix.engine.inbox import ANY_SENSOR
 from kalmix.engine.reasons import Reason
 from kalmix.intake.cells import as_text
@@ -33,6 +34,7 @@ class Pipeline:
         self.plan, self.estimator = BUILDERS[config.kind](config)
         self.keys, self.sensors = Keys(), Sensors(config.sensors)
         self.ids: OrderedDict[tuple[str, int, str], None] = OrderedDict()
+        self.lag = math.nan  # the last live message's arrival less its own time
         self._names = {field: config.source(field)[0] for field in ("key", "sensor", "message_id")}
         # The sensors that have a name of their own for one of these fields.
         self._renamers = {
@@ -83,7 +85,7 @@ class Pipeline:
                 messages["reason"][row] = Reason.DUPLICATE
             else:
                 seen[key, sensor, text] = None
-                if len(seen) > self.config.id_horizon:
+                while len(seen) > self.config.id_horizon:
                     seen.popitem(last=False)
 
     def feed(self, batch: Batch, addresses: Sequence[Address] | None, offered: bool) -> tuple[Estimates, NDArray[Any]]:
@@ -101,6 +103,8 @@ class Pipeline:
             numbers = _read(table, column)
             values[:, index] = math.nan if numbers is None else numbers
         inbox.screen()
+        if batch.arrivals is not None and len(messages) and not messages["reason"][-1]:
+            self.lag = float(batch.arrivals[-1] - messages["time"][-1])
         if offered:
             messages["reason"][(messages["readings"] == 0) & (messages["reason"] == 0)] = Reason.NO_READING
         if (ids := self._texts(table, "message_id", sensors)) is not None:
@@ -109,6 +113,34 @@ class Pipeline:
 
     def tick(self, seconds: float, now: float) -> Estimates:
         return self._collect(self.estimator.tick(seconds, now))
+
+    def reset(self, key: str) -> list[Estimates]:
+        if key not in self.keys:
+            return []
+        self.keys.fresh.append(self.keys[key])
+        return [self._collect(self.estimator.forget(self.keys[key]))]
+
+    def snapshot(self) -> Snapshot:
+        inbox = self.plan.inbox.memory
+        names = {
+            "keys": self.keys.names[: self.keys.slots].tolist(),
+            "sensors": self.sensors.names,
+            "ids": list(self.ids),
+            "untimed": int(inbox["untimed"]),
+        }
+        own = {"names": np.frombuffer(orjson.dumps(names), np.uint8), "last_time": inbox["last_time"]}
+        return own | self.estimator.snapshot()
+
+    def restore(self, snapshot: Snapshot) -> None:
+        names, inbox = orjson.loads(snapshot["names"].tobytes()), self.plan.inbox.memory
+        was, now = names["sensors"] or [""], self.sensors.names or [""]
+        self.estimator.restore(snapshot, [was.index(name) if name in was else -1 for name in now])
+        self.keys = Keys(names["keys"])
+        moved = {old: now.index(name) for old, name in enumerate(was) if name in now}
+        self.ids = OrderedDict.fromkeys(
+            (key, moved[sensor], text) for key, sensor, text in names["ids"] if sensor in moved
+        )
+        inbox["untimed"], inbox["last_time"] = names["untimed"], snapshot["last_time"]
 
     def _collect(self, numbers: Floats) -> Estimates:
         keys, rows = self.keys.names[numbers[:, SLOT].astype(np.intp)], numbers[:, ROW].astype(np.int64)

@@ -28,13 +28,18 @@ _SHOWN = 5  # rejections for each reason
 
 
 def say(text: str) -> None:
-    print(text if text.isprintable() else repr(text)[1:-1], file=sys.stderr)  # a message's text cannot drive the terminal
+    print(
+        text if text.isprintable() else repr(text)[1:-1], file=sys.stderr
+    )  # a message's text cannot drive the terminal
 
 
 @contextmanager
 def open_logs(engine: Engine, paths: Sequence[Path]) -> Iterator[tuple[list[BufferedReader], Iterator[Batch]]]:
     with ExitStack() as stack:
-        files = [cast(BufferedReader, sys.stdin.buffer) if str(p) == "-" else stack.enter_context(p.open("rb")) for p in paths]
+        files = [
+            cast(BufferedReader, sys.stdin.buffer) if str(p) == "-" else stack.enter_context(p.open("rb"))
+            for p in paths
+        ]
         yield files, merge([read_log(file, str(path)) for file, path in zip(files, paths, strict=True)], engine.times)
 
 
@@ -67,7 +72,8 @@ class _Report:
 def _summary(engine: Engine) -> str:
     rejected = sum(engine.rejected.values())
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in engine.rejected.most_common())
-    return f"{engine.accepted:,} messages accepted, {rejected:,} rejected{f' ({reasons})' if rejected else ''}; {engine.seq:,} estimates"
+    messages = f"{engine.accepted:,} messages accepted, {rejected:,} rejected" + (f" ({reasons})" if rejected else "")
+    return f"{messages}; {engine.tally.estimates:,} estimates"
 
 
 def _refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
@@ -76,7 +82,9 @@ def _refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path]) 
             raise KalmixError(f"{output} is an input, and would be overwritten; choose another name")
 
 
-def replay(config: Path, inputs: Sequence[Path], output: Path | None, rejects: Path | None, speed: float | None) -> None:
+def replay(
+    config: Path, inputs: Sequence[Path], output: Path | None, rejects: Path | None, speed: float | None
+) -> None:
     _refuse_overwriting([output, rejects], [config, *inputs])
     if output and output.suffix.lower() not in ("", ".jsonl", ".ndjson", ".json"):
         raise KalmixError(f"{output}: cannot write {output.suffix} files; use .jsonl")
@@ -84,16 +92,28 @@ def replay(config: Path, inputs: Sequence[Path], output: Path | None, rejects: P
     # The bar would tangle with estimates on the same terminal.
     show_bar = sys.stderr.isatty() and (output is not None or not sys.stdout.isatty())
     with ExitStack() as stack:
-        files, batches = stack.enter_context(open_logs(engine, inputs))
+        files: list[BufferedReader] = []
+        if any(path.is_dir() for path in inputs):
+            from kalmix.live.recording import replay_state
+
+            if len(inputs) > 1 or speed:
+                raise KalmixError(
+                    "a state folder is replayed by itself, and flat out; `kalmix export` turns it into a log"
+                )
+            outcomes = replay_state(inputs[0], engine, say)
+        else:
+            files, batches = stack.enter_context(open_logs(engine, inputs))
+            outcomes = map(engine.process, pace(batches, engine.times, speed) if speed else batches)
         out = stack.enter_context(open_output(output))
         report = _Report(stack.enter_context(open_output(rejects)) if rejects else None)
         engine.warm_up()
         gc.freeze()  # or each collection walks everything that numba loaded
-        bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, disable=not show_bar, redirect_stdout=False))
+        bar = stack.enter_context(
+            Progress(console=Console(stderr=True), transient=True, disable=not show_bar, redirect_stdout=False)
+        )
         files = [file for file in files if file.seekable()]
         task = bar.add_task("Replaying", total=sum(os.fstat(file.fileno()).st_size for file in files) or None)
-        for batch in pace(batches, engine.times, speed) if speed else batches:
-            outcome = engine.process(batch)
+        for outcome in outcomes:
             out.write(writer.text(outcome.estimates))
             out.flush()
             report.add(outcome)
@@ -104,5 +124,5 @@ def replay(config: Path, inputs: Sequence[Path], output: Path | None, rejects: P
             raise KalmixError("no message was accepted" if engine.rejected else "the input holds no messages")
         if not report.readings:
             raise KalmixError("no message held a reading; `kalmix check CONFIG INPUT` shows how they are read")
-        if not engine.seq:
+        if not engine.tally.estimates:
             say("No position was determined. That takes more sensors than these readings came from, or an `initial`.")

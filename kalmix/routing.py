@@ -33,10 +33,15 @@ class Router:
         self._pipelines = pipelines
         self._addresses = lru_cache(1 << 14)(lambda topic: [_address(pipeline, topic) for pipeline in pipelines])
 
+    def subscribes_to(self, topic: str) -> bool:
+        return any(self._addresses(topic))
+
     def route(self, batch: Batch) -> Iterator[tuple[Pipeline, Indexes | None, list[Address] | None]]:
         """Each pipeline with its rows (None for all): by topic, else by the `pipeline` field, else every one."""
         if batch.topics is not None:
-            for pipeline, found in zip(self._pipelines, zip(*map(self._addresses, batch.topics), strict=True), strict=False):
+            for pipeline, found in zip(
+                self._pipelines, zip(*map(self._addresses, batch.topics), strict=True), strict=False
+            ):
                 addresses = [address for address in found if address]
                 if len(addresses) == len(found):
                     yield pipeline, None, addresses

@@ -26,7 +26,9 @@ def _timed(batches: Iterable[Batch], times: Times, unreadable: list[Rejection]) 
         if len(batch):
             own = np.nan_to_num(times(batch.table), nan=-np.inf, posinf=-np.inf)
             following = np.append(own[1:], own[-1])
-            at = np.maximum.accumulate(np.maximum(np.where(following == -np.inf, own, np.minimum(own, following)), latest))
+            at = np.maximum.accumulate(
+                np.maximum(np.where(following == -np.inf, own, np.minimum(own, following)), latest)
+            )
             latest = at[-2] if len(at) > 1 else latest  # the last row had nothing after it to be checked against
             yield from zip(at.tolist(), batch.table.records(), batch.files or (), batch.lines or (), strict=True)
 

@@ -9,7 +9,7 @@ from kalmix.adapters.tables import Batch, Columns, Rejection
 from kalmix.engine.reasons import Reason
 
 
-def _cells(line: str) -> list[str]:
+def cells_of(line: str) -> list[str]:
     """One line by itself, so that a stray quote cannot swallow the lines after it."""
     try:
         return next(csv.reader([line], skipinitialspace=True)) if '"' in line else line.split(",")
@@ -24,7 +24,7 @@ def read(file: BufferedReader, name: str) -> Iterator[Batch]:
         for number, line in enumerate(b"\n".join(lines).decode("utf-8-sig", "replace").split("\n"), first):
             if not line.strip(", \r"):
                 continue
-            row = _cells(line.rstrip("\r"))
+            row = cells_of(line.rstrip("\r"))
             if not header:
                 header = [cell.strip() for cell in row]
             elif len(row) == len(header):

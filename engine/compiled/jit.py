@@ -12,7 +12,6 @@ import platformdirs
 from numba.core import event
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.core.types import unliteral
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -66,7 +65,9 @@ def _compiled(function: Function, **options: Any) -> Function:
     dispatcher = numba.njit(**options)(function)
     resolve = dispatcher.get_call_template
     # Otherwise numba compiles a callee again for each constant that it is called with.
-    dispatcher.get_call_template = lambda arguments, names: resolve([unliteral(a) for a in arguments], names)
+    dispatcher.get_call_template = lambda arguments, names: resolve(
+        [numba.types.unliteral(a) for a in arguments], names
+    )
     return cast(Function, dispatcher)
 
 

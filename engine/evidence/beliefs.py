@@ -11,13 +11,13 @@ from kalmix.engine.inbox import Inbox
 from kalmix.engine.reasons import Reason
 
 
-def _belief_dtype(numbers: int) -> Dtype:
+def belief_dtype(numbers: int) -> Dtype:
     return struct(held=INT, time=FLOAT, numbers=array(FLOAT, numbers))
 
 
 def store_dtype(**settings: Dtype) -> Dtype:
     return struct(
-        beliefs=table(_belief_dtype(0)),
+        beliefs=table(belief_dtype(0)),
         prior=table(FLOAT),
         size=INT,
         held=INT,
@@ -59,11 +59,12 @@ def accept(store: Ref, message: Ref, row: int) -> Ref:
 
 class Beliefs:
     layout: Layout
+    needs_ticks = False
     _update: Callable[[Memory, Memory], None]
 
     def __init__(self, store: Memory, inbox: Inbox, prior: Sequence[float], width: int, max_keys: int) -> None:
         self._store, self._inbox, self._slots = store, inbox, 0
-        store.bind("beliefs", np.zeros(1, _belief_dtype(len(prior))))
+        store.bind("beliefs", np.zeros(1, belief_dtype(len(prior))))
         store.bind("prior", np.array(prior, float))
         store.bind("estimates", np.zeros((1, width)))
         store["size"], store["max_keys"] = len(prior), max_keys
@@ -83,15 +84,15 @@ class Beliefs:
         held = self._store.tables["beliefs"]["held"]
         return [slot for slot in slots if not held[slot]]
 
-    def forget(self, slot: int) -> None:
-        held = self._store.tables["beliefs"]["held"]
-        self._store["held"] -= held[slot]
-        held[slot] = 0
+    def forget(self, slot: int) -> Floats:
+        self._store.tables["beliefs"]["held"][slot] = 0
+        self._store["held"] -= 1
+        return self._store.tables["estimates"][:0]
 
     def snapshot(self) -> Snapshot:
         return {"beliefs": self._store.tables["beliefs"][: self._slots]}
 
-    def restore(self, snapshot: Snapshot) -> None:
+    def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
         beliefs = snapshot["beliefs"].copy()
         self._store.bind("beliefs", beliefs)
         self._slots, self._store["held"] = len(beliefs), beliefs["held"].sum()

@@ -11,8 +11,8 @@ import numpy as np
 
 from kalmix.engine.compiled.jit import inline, kernel
 from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, table
-from kalmix.engine.estimator import FIRST_COLUMN, Floats
-from kalmix.engine.evidence.beliefs import Beliefs, accept, is_open, store_dtype
+from kalmix.engine.estimator import FIRST_COLUMN, Floats, Snapshot
+from kalmix.engine.evidence.beliefs import Beliefs, accept, belief_dtype, is_open, store_dtype
 from kalmix.engine.inbox import Inbox, value_of
 from kalmix.engine.reasons import Reason
 
@@ -88,6 +88,7 @@ class Hypotheses(Beliefs):
         self,
         prior: Mapping[str, float],
         likelihoods: Floats,  # by sensor, word and hypothesis; NaN for a word that the sensor does not have
+        words: Sequence[str],
         is_state: Sequence[bool],
         lateness: float,
         inbox: Inbox,
@@ -101,3 +102,23 @@ class Hypotheses(Beliefs):
         super().__init__(store, inbox, numbers, FIRST_COLUMN + len(prior), max_keys)
         self.layout = {"posterior": {name: FIRST_COLUMN + h for h, name in enumerate(prior)}}
         self._update = _update
+        self._hypotheses, self._words, self._prior = list(prior), list(words), numbers
+        self._stateful = ~np.isnan(likelihoods[:, :, 0]) & np.array(is_state)[:, None]
+
+    def snapshot(self) -> Snapshot:
+        return super().snapshot() | {"hypotheses": np.array(self._hypotheses), "words": np.array(self._words)}
+
+    def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
+        """By name. A state that its sensor no longer has a likelihood for is withdrawn."""
+        old, count = snapshot["beliefs"], len(self._hypotheses)
+        beliefs = np.zeros(len(old), belief_dtype(len(self._prior)))
+        beliefs["held"], beliefs["time"], beliefs["numbers"] = old["held"], old["time"], self._prior
+        order = [snapshot["hypotheses"].tolist().index(name) for name in self._hypotheses]
+        beliefs["numbers"][:, :count] = old["numbers"][:, order]
+        codes = np.array([*(self._words.index(w) if w in self._words else -1 for w in snapshot["words"].tolist()), -1])
+        for sensor, was in enumerate(sensors):
+            if was >= 0:
+                word = codes[old["numbers"][:, count + 2 * was].astype(int)]
+                beliefs["numbers"][:, count + 2 * sensor] = np.where(self._stateful[sensor, word], word, _SILENT)
+                beliefs["numbers"][:, count + 2 * sensor + 1] = old["numbers"][:, count + 2 * was + 1]
+        super().restore({"beliefs": beliefs}, sensors)

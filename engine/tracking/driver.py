@@ -40,13 +40,13 @@ def _queue(book: Ref, slot: int, node: int, source: int, target: int, row: int) 
 
 
 @routine
-def _announce(bank: Ref, book: Ref, inbox: Ref, slot: int, status: int, row: int) -> None:
+def _announce(bank: Ref, book: Ref, inbox: Ref, slot: int, status: int, row: int, silent_for: float) -> None:
     """Publish a silent track's prediction for the moment that it began to coast, or ended."""
     _flush(bank, book, inbox)
     track = book.tracks[slot]
     head = book.nodes[track.chain.head]
     job = _queue(book, slot, NONE, head.state, _SPARE_STATE, row)
-    job.status, job.time = status, max(head.time, track.read + (book.end_after if status == ENDED else book.coast_after))
+    job.status, job.time = status, max(head.time, track.read + silent_for)
     _flush(bank, book, inbox)
 
 
@@ -63,7 +63,7 @@ def _expire(bank: Ref, book: Ref, inbox: Ref, live: bool, row: int) -> None:
         if not live and -clock.near <= clock.now - book.tracks[slot].read < limit - 1e-3:
             silence.hear(book, slot)  # the clock has just leapt to where this track already was
             continue
-        _announce(bank, book, inbox, slot, status, row)
+        _announce(bank, book, inbox, slot, status, row, limit)
         if status == ENDED:
             silence.drop(book, slot)
         else:
@@ -133,7 +133,7 @@ def _take(bank: Ref, book: Ref, inbox: Ref, row: int) -> Reason:
     elif time - track.read > book.end_after:
         if message.readings == 0:
             return Reason.NO_READING
-        _announce(bank, book, inbox, slot, ENDED, row)
+        _announce(bank, book, inbox, slot, ENDED, row, book.end_after)
 
     before = history.place_of(book, chain, time)
     if message.readings and book.nodes[before].time == time and is_repeat(book, inbox, before, message):
@@ -152,9 +152,12 @@ def _take(bank: Ref, book: Ref, inbox: Ref, row: int) -> Reason:
 
 
 @kernel
-def advance(bank: Ref, book: Ref, inbox: Ref, count: int, ticked: float) -> int:
-    """Let `ticked` seconds of live time pass, then take `count` messages. Returns the number of estimates."""
+def advance(bank: Ref, book: Ref, inbox: Ref, count: int, ticked: float, ending: int) -> int:
+    """End a track, let seconds of live time pass, and take messages, each if asked. Returns the number of estimates."""
     book.estimate_count = 0
+    if ending != NO_SLOT:
+        _announce(bank, book, inbox, ending, ENDED, 0, 0.0)
+        silence.drop(book, ending)
     if ticked > 0.0:
         book.ledger.clock.elapsed += ticked
         _expire(bank, book, inbox, True, 0)
@@ -166,6 +169,9 @@ def advance(bank: Ref, book: Ref, inbox: Ref, count: int, ticked: float) -> int:
 
 
 @kernel
-def forget(book: Ref, slot: int) -> None:
-    if book.tracks[slot].listed:
-        silence.drop(book, slot)
+def forget_messages(book: Ref, slots: int, columns: int) -> None:
+    for slot in range(slots):
+        track = book.tracks[slot]
+        if track.listed:
+            history.keep_only_head(book, track.chain, columns)
+            track.distrusted = book.states[book.nodes[track.chain.head].state].misses = 0

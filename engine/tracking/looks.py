@@ -83,7 +83,9 @@ def _read_geodetic(book: Ref, state: Ref, given: int, look: Ref, lane: int) -> i
             present |= _along(look, lane, VX, ahead, speed, variance[SPEED] * area)
     elif has(given, SPEED):
         # A course is itself worked out from velocity, so near rest it is no better than the speed.
-        sideways = max(speed * speed * variance[COURSE], variance[SPEED] * area / (1.0 + speed * speed / variance[SPEED]))
+        sideways = max(
+            speed * speed * variance[COURSE], variance[SPEED] * area / (1.0 + speed * speed / variance[SPEED])
+        )
         present |= _along(look, lane, VX, ahead, speed, variance[SPEED] * area)
         present |= _along(look, lane, VY, across, 0.0, sideways)
     elif state.hits > 1 and speed > 0.0:

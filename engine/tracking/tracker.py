@@ -1,6 +1,7 @@
 """The tracking estimator: it owns the memory that the kernels work on."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,6 @@ from kalmix.engine.tracking.spec import Earth, Motion, TrackSpec, state_names
 _GATES = (0.0, 19.511, 23.026, 25.902, 28.473, 30.856, 33.107, 35.259, 37.332, 39.341, 41.296)
 _NO_GATE = 1e300  # still turns away a look whose NIS overflows
 _POOLS = {"nodes": "node_pool", "states": "state_pool"}
-_SENSOR_STATE = ["place", "moves", "nis", "readings", "outliers"]
 
 
 def _bank(spec: TrackSpec, switching: Switching) -> Memory:
@@ -46,7 +46,9 @@ def _sensor_rows(spec: TrackSpec) -> NDArray[Any]:
         row["variances"][: len(sensor.sigmas)] = np.square(sensor.sigmas)
         row["bistatic"], row["transmitter"] = sensor.transmitter is not None, sensor.transmitter or 0.0
         row["needs_place"], row["max_range"] = sensor.receiver is None, sensor.max_range
-        row["place"][:3] = row["site"] = sensor.receiver or [math.nan if axis < spec.dimensions else 0.0 for axis in range(3)]
+        row["place"][:3] = row["site"] = sensor.receiver or [
+            math.nan if axis < spec.dimensions else 0.0 for axis in range(3)
+        ]
     return rows
 
 
@@ -75,6 +77,8 @@ def _book(spec: TrackSpec, columns: int, numbers: int, width: int) -> Memory:
 
 
 class Tracker:
+    needs_ticks = True
+
     def __init__(self, spec: TrackSpec, switching: Switching, inbox: Inbox) -> None:
         self.layout, width = track_layout(spec)
         self._inbox = inbox
@@ -91,7 +95,7 @@ class Tracker:
     def tick(self, seconds: float, now: float) -> Floats:
         return self._advance(0, seconds)
 
-    def _advance(self, count: int, ticked: float) -> Floats:
+    def _advance(self, count: int, ticked: float, ending: int = NO_SLOT) -> Floats:
         book = self._book
         for table, pool in _POOLS.items():
             used = int(book[pool]["top"]) + 1
@@ -100,7 +104,7 @@ class Tracker:
         book.reserve("dropped", dropped + self._slots + count, dropped)
         # Every track may coast and end; so may each message's, and it may end the track before it.
         estimates = book.reserve("estimates", 2 * self._slots + 4 * count)
-        estimates = estimates[: driver.advance(self._bank, book, self._inbox.memory, count, ticked)]
+        estimates = estimates[: driver.advance(self._bank, book, self._inbox.memory, count, ticked, ending)]
         started = estimates[:, SLOT] != NO_SLOT
         return estimates if started.all() else estimates[started]
 
@@ -111,10 +115,8 @@ class Tracker:
         listed = book.tables["tracks"]["listed"]
         return [slot for slot in dict.fromkeys(slots) if not listed[slot]]
 
-    def forget(self, slot: int) -> None:
-        dropped = int(self._book["dropped_count"])
-        self._book.reserve("dropped", dropped + 1, dropped)
-        driver.forget(self._book, slot)
+    def forget(self, slot: int) -> Floats:
+        return self._advance(0, 0.0, slot)
 
     def sensor_fit(self) -> list[tuple[float, int, int]]:
         """For each sensor, its summed NIS, the readings in that sum, and its outliers."""
@@ -125,17 +127,29 @@ class Tracker:
         return {
             "ledger": book["ledger"],
             "tracks": book.tables["tracks"][: self._slots],
-            **{f"sensor_{name}": book.tables["sensors"][name] for name in _SENSOR_STATE},
+            "fields": self._inbox.wiring(),
+            **{f"sensor_{name}": book.tables["sensors"][name] for name in ("place", "moves")},
             **{pool: book[pool] for pool in _POOLS.values()},
             **{table: book.tables[table][: book[pool]["top"] + 1] for table, pool in _POOLS.items()},
         }
 
-    def restore(self, snapshot: Snapshot) -> None:
-        book = self._book
+    def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
+        book, near = self._book, float(self._book["ledger"]["clock"]["near"])
         for name in ("ledger", *_POOLS.values()):
             book[name] = snapshot[name]
-        for name in ("tracks", *_POOLS):
+        book["ledger"]["clock"]["near"] = near
+        for name in ("tracks", "states"):
             book.bind(name, snapshot[name].copy())
-        for name in _SENSOR_STATE:
-            book.tables["sensors"][name] = snapshot[f"sensor_{name}"]
         self._slots = len(snapshot["tracks"])
+        for row, old in zip(book.tables["sensors"], sensors, strict=True):
+            if old >= 0 and snapshot["sensor_moves"][old]:
+                row["place"], row["moves"] = snapshot["sensor_place"][old], 1
+        if list(sensors) == list(range(len(sensors))) and np.array_equal(snapshot["fields"], self._inbox.wiring()):
+            book.bind("nodes", snapshot["nodes"].copy())
+            return
+        # The messages kept for a rewind cannot be read by other sensors.
+        nodes = np.zeros(len(snapshot["nodes"]), book.tables["nodes"].dtype)
+        links = [name for name in nodes.dtype.names or () if name != "values"]
+        nodes[links] = snapshot["nodes"][links]
+        book.bind("nodes", nodes)
+        driver.forget_messages(book, self._slots, self._inbox.columns)

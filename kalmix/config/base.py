@@ -54,7 +54,9 @@ def _checked_template(template: str) -> str:
     return template
 
 
-Filters = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), AfterValidator(_checked_filters)]
+Filters = Annotated[
+    list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), AfterValidator(_checked_filters)
+]
 Template = Annotated[str, AfterValidator(_checked_template)]
 
 
@@ -79,6 +81,7 @@ class PipelineBase(Section):
     subscribe: Filters | None = None
     publish: Template | None = None
     fields: Fields = Field(default_factory=dict)
+    publish_interval: NonNegative = 0.0
     lateness: NonNegative = 2.0
     max_keys: int = Field(2_000_000, gt=0, le=10**10)
     id_horizon: int = Field(100_000, gt=0)
@@ -96,6 +99,10 @@ class PipelineBase(Section):
                     problem = f"`{source.unit}` is no unit of {name}; {nearest(source.unit, units_of(name))}"
                     raise EntryError(f"{entry}.{name}.unit", problem)
         return self
+
+    def essence(self) -> dict[str, object]:
+        """What a stored belief depends on for its meaning. If any of this changes, the belief cannot be kept."""
+        return {"kind": getattr(self, "kind", None)}
 
     def source(self, field: str, sensor: str | None = None) -> tuple[str, Source]:
         """The name that messages use for one of our fields, and how to read it."""

@@ -6,14 +6,25 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from kalmix.config.base import EntryError, NonNegative, Number, PipelineBase, Positive, Section, SensorBase, require_known
+from kalmix.config.base import (
+    EntryError,
+    NonNegative,
+    Number,
+    PipelineBase,
+    Positive,
+    Section,
+    SensorBase,
+    require_known,
+)
 
 
 def _open_probability(value: float) -> float:
     if value in (0, 1):
         raise ValueError(f"exactly {value:g} would pin the answer for ever; use {abs(value - 0.001):g} or so")
     if not 0 < value < 1:
-        raise ValueError("must lie between 0 and 1" + (f"; for {value:g}% write {value / 100:g}" if 1 < value < 100 else ""))
+        raise ValueError(
+            "must lie between 0 and 1" + (f"; for {value:g}% write {value / 100:g}" if 1 < value < 100 else "")
+        )
     return value
 
 
@@ -31,6 +42,9 @@ class HypothesisPipeline(PipelineBase):
     kind: Literal["hypothesis"]
     prior: dict[str, Probability] = Field(min_length=2)
     sensors: Mapping[str, EvidenceSensor] = Field(min_length=1)
+
+    def essence(self) -> dict[str, object]:
+        return super().essence() | {"hypotheses": sorted(self.prior)}
 
     @model_validator(mode="after")
     def _check_hypotheses(self) -> "HypothesisPipeline":
@@ -82,4 +96,6 @@ class MeanPipeline(PipelineBase):
     quantities = ("value",)
 
     kind: Literal["mean"]
-    prior: NormalPrior = NormalPrior.model_construct(mu=0.0, kappa=0.0, alpha=-0.5, beta=0.0)  # gives Student's interval
+    prior: NormalPrior = NormalPrior.model_construct(
+        mu=0.0, kappa=0.0, alpha=-0.5, beta=0.0
+    )  # gives Student's interval

@@ -9,8 +9,9 @@ from typing import Annotated, Any, get_args
 from pydantic import Field, ValidationError, model_validator
 
 from kalmix.adapters.topics import can_meet
-from kalmix.config.base import EntryError, Section, Template
+from kalmix.config.base import EntryError, Section
 from kalmix.config.evidence import HypothesisPipeline, MeanPipeline, ProportionPipeline, RatePipeline
+from kalmix.config.service import Journal, Mqtt, Topics
 from kalmix.config.track import TrackPipeline
 from kalmix.errors import ConfigError, nearest
 
@@ -18,14 +19,11 @@ PipelineConfig = TrackPipeline | HypothesisPipeline | ProportionPipeline | RateP
 KINDS = [get_args(model.model_fields["kind"].annotation)[0] for model in get_args(PipelineConfig)]
 
 
-class Topics(Section):
-    status: Template = "kalmix/status"
-    rejects: Template = "kalmix/rejects"
-
-
 class Config(Section):
     pipelines: dict[str, Annotated[PipelineConfig, Field(discriminator="kind")]] = Field(min_length=1)
-    topics: Topics = Topics.model_construct()
+    topics: Topics = Field(default_factory=Topics)
+    mqtt: Mqtt = Field(default_factory=Mqtt)
+    journal: Journal = Field(default_factory=Journal)
 
     @model_validator(mode="after")
     def _check_topics(self) -> "Config":
@@ -34,10 +32,14 @@ class Config(Section):
             if not name or not name.isprintable() or set(name) & set("/+#{}"):
                 raise EntryError(f"pipelines.{name}", "a name goes into topics, so it cannot hold / + # { or }")
             published.append(pipeline.template(name))
+        if any(can_meet(self.topics.control, template) for template in published):
+            raise EntryError("topics.control", "would consume Kalmix's own output; choose a topic apart")
         for name, pipeline in self.pipelines.items():
             for pattern in pipeline.all_filters(name):
                 if own := next((template for template in published if can_meet(pattern, template)), None):
-                    problem = f"`{pattern}` would consume Kalmix's own output on `{own}`; narrow it, or publish elsewhere"
+                    problem = (
+                        f"`{pattern}` would consume Kalmix's own output on `{own}`; narrow it, or publish elsewhere"
+                    )
                     raise EntryError(f"pipelines.{name}.subscribe", problem)
         return self
 

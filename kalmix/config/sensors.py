@@ -65,7 +65,9 @@ class TrackSensor(SensorBase):
         return self
 
     def sites(self) -> dict[str, list[float] | Place]:
-        return {name: site for name in ("position", "receiver", "transmitter") if (site := getattr(self, name)) is not None}
+        return {
+            name: site for name in ("position", "receiver", "transmitter") if (site := getattr(self, name)) is not None
+        }
 
     def check_dimensions(self, entry: str, dimensions: int) -> None:
         for quantity in self.sigma:

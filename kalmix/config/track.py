@@ -53,7 +53,9 @@ class Transition(Section):
             raise EntryError("transition.matrix", f"needs {size} rows of {size} numbers, one for each {what}")
         for number, row in enumerate(self.matrix, 1):
             if not math.isclose(sum(row), 1, abs_tol=0.011):
-                raise EntryError("transition.matrix", f"row {number} sums to {sum(row):g}, not 1; a row is the {what} left")
+                raise EntryError(
+                    "transition.matrix", f"row {number} sums to {sum(row):g}, not 1; a row is the {what} left"
+                )
 
 
 class Initial(Section):
@@ -101,6 +103,15 @@ class TrackPipeline(PipelineBase):
         sites = (site for sensor in self.sensors.values() for site in sensor.sites().values())
         return self.origin or next((site for site in sites if isinstance(site, Place)), None)
 
+    def essence(self) -> dict[str, object]:
+        geodetic = any(sensor.model == "geodetic" for sensor in self.sensors.values())
+        origin = self.frame_origin()
+        return super().essence() | {
+            "dimensions": self.dimensions,
+            "modes": [f"{name} ({mode.model})" for name, mode in self.all_modes().items()],
+            "origin": origin.model_dump() if origin else "each track's own" if geodetic else None,
+        }
+
     @model_validator(mode="after")
     def _check_modes(self) -> "TrackPipeline":
         modes = self.all_modes()
@@ -127,9 +138,14 @@ class TrackPipeline(PipelineBase):
             raise EntryError("dimensions", "latitude and longitude need 2 or 3")
         models = {sensor.model for sensor in self.sensors.values()}
         forms = {type(site) for sensor in self.sensors.values() for site in sensor.sites().values()}
-        on_earth, on_axes = "geodetic" in models or Place in forms, "position" in models or list in forms or self.initial
+        on_earth, on_axes = (
+            "geodetic" in models or Place in forms,
+            "position" in models or list in forms or self.initial,
+        )
         if self.origin is None and on_earth and (on_axes or (len(models) > 1 and not forms)):
-            raise EntryError("origin", "is missing; give { lat, lon, alt }, to relate x and y to latitude and longitude")
+            raise EntryError(
+                "origin", "is missing; give { lat, lon, alt }, to relate x and y to latitude and longitude"
+            )
         if self.initial:
             require_known("initial.state", self.initial.state, self.state_names(), "state")
             require_known("initial.sigma", self.initial.sigma, self.state_names(), "state")

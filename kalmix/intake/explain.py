@@ -32,7 +32,9 @@ def _about_field(plan: Plan, reason: Reason, record: Record, sensor: int, culpri
     said = f"`{column.name}` is {_shown(follow(record, column.name))}"
     if reason == Reason.AMBIGUOUS_SENSOR:
         rivals = [name for name, columns in plan.sources.items() if any(c.name == column.name for c in columns)]
-        return f"`{column.name}` could be from {' or '.join(rivals[:5])}; name one in `{plan.config.source('sensor')[0]}`"
+        return (
+            f"`{column.name}` could be from {' or '.join(rivals[:5])}; name one in `{plan.config.source('sensor')[0]}`"
+        )
     name = list(plan.quantities)[sensor]
     quantity = plan.quantities[name][plan.sources[name].index(column)]
     if reason == Reason.UNKNOWN_VALUE:

@@ -36,7 +36,11 @@ class Sensors(_Index):
         super().__init__({None: ANY_SENSOR, "": ANY_SENSOR} | {name: i for i, name in enumerate(self.names)})
 
     def __missing__(self, cell: Any) -> int:
-        return self.get(as_text(cell) or cell, UNKNOWN if as_text(cell) != "" else ANY_SENSOR) if self.names else ANY_SENSOR
+        return (
+            self.get(as_text(cell) or cell, UNKNOWN if as_text(cell) != "" else ANY_SENSOR)
+            if self.names
+            else ANY_SENSOR
+        )
 
 
 class Keys(_Index):

@@ -32,7 +32,9 @@ def build_hypothesis(config: HypothesisPipeline) -> tuple[Plan, Estimator]:
     value = Quantity("value", hypothesis.VALUE, 0, len(words), reader)
     plan = Plan(config, {name: [value] for name in config.sensors}, needs_time=False)
     is_state = [sensor.reports == "state" for sensor in config.sensors.values()]
-    return plan, hypothesis.Hypotheses(config.prior, likelihoods, is_state, config.lateness, plan.inbox, config.max_keys)
+    return plan, hypothesis.Hypotheses(
+        config.prior, likelihoods, words, is_state, config.lateness, plan.inbox, config.max_keys
+    )
 
 
 def build_conjugate(config: ProportionPipeline | RatePipeline | MeanPipeline) -> tuple[Plan, Estimator]:
@@ -42,7 +44,10 @@ def build_conjugate(config: ProportionPipeline | RatePipeline | MeanPipeline) ->
         return [Quantity(count, conjugate.COUNT, 0, _MOST), Quantity(out_of, conjugate.OUT_OF, 0, _MOST)]
 
     family, quantities = {
-        "proportion": (conjugate.PROPORTION, [Quantity("value", conjugate.VALUE, 0, 1, FLAG), *counted("successes", "trials")]),
+        "proportion": (
+            conjugate.PROPORTION,
+            [Quantity("value", conjugate.VALUE, 0, 1, FLAG), *counted("successes", "trials")],
+        ),
         "rate": (conjugate.RATE, counted("count", "exposure")),
         "mean": (conjugate.MEAN, [Quantity("value", conjugate.VALUE, -_MOST, _MOST)]),
     }[config.kind]

@@ -53,7 +53,7 @@ def _position(config: TrackPipeline, site: list[float] | Place | None) -> Point 
     if site is None:
         return None
     axes = site_position(*_frame(config), _radians(site)) if isinstance(site, Place) else site
-    x, y, z, *_ = *axes[: config.dimensions], 0.0, 0.0
+    x, y, z = [*axes[: config.dimensions], 0.0, 0.0][:3]
     return x, y, z
 
 
@@ -131,7 +131,9 @@ def build(config: TrackPipeline) -> tuple[Plan, Estimator]:
     if config.transition:
         switching = Switching.from_matrix(config.transition.matrix, config.transition.interval)
     else:
-        switching = Switching.from_durations([mode.duration or _DEFAULT_DURATION for mode in config.all_modes().values()])
+        switching = Switching.from_durations(
+            [mode.duration or _DEFAULT_DURATION for mode in config.all_modes().values()]
+        )
     life = _life(config)
     settings = spec.TrackSpec(
         config.dimensions,

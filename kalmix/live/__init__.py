@@ -1,0 +1,1 @@
+"""The daemon: `kalmix run`, and what it stores."""

@@ -1,0 +1,197 @@
+"""The engine made durable. It has no sockets and reads no clock, so crashes can be simulated against it.
+
+Entries are applied in memory by `take`, and stored by `commit`. Only then may their estimates be published and their
+deliveries acknowledged. Recovery works the estimates out again, so an input need not wait for its output's PUBACK.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+
+from kalmix.adapters.journal import Entry, Kind, entry
+from kalmix.adapters.json_writer import JsonWriter
+from kalmix.adapters.mqtt import Delivery
+from kalmix.adapters.payloads import MOST_BYTES
+from kalmix.adapters.redelivery import Redeliveries
+from kalmix.adapters.store import Reader, Writer, create_if_absent, reading
+from kalmix.config import Config
+from kalmix.core import Engine, Tally
+from kalmix.engine.reasons import Reason
+from kalmix.errors import KalmixError
+from kalmix.live.outbox import Outbox, Publication, publications, stored_publications
+from kalmix.live.recording import apply, config_text, rerun, stored_config
+
+OnChange = Literal["stop", "rebuild", "reset"]
+
+_SNAPSHOT_BYTES = 8 << 20  # of journal between snapshots, which bounds the work of a restart
+_ENTRY_BYTES = 48  # that a row takes beside its topic and payload
+_SEGMENTS = 8  # the limits are kept by dropping about this fraction of the journal at a time
+_DAY = 86400.0
+
+
+class Ledger:
+    def __init__(self, config: Config, folder: Path, now: float, on_change: OnChange = "stop") -> None:
+        self.config, self.outbox, self.redeliveries = config, Outbox(), Redeliveries()
+        self.ready: list[Publication] = []  # made, but not to be sent before the commit
+        self.skipped = 0  # deliveries recognised as sent again
+        self.changes: list[str] = []  # what a new config did to the beliefs
+        self._uncommitted: list[Entry] = []
+        self._notes: dict[str, Any] = {}
+        self._writer = JsonWriter()
+        self._unsaved = self._snapshot_size = 0
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(filelock.FileLock(folder / "lock", timeout=0))
+            except filelock.Timeout:
+                raise KalmixError(
+                    f"another daemon is using {folder}; stop it, or give this one its own --state"
+                ) from None
+            create_if_absent(folder)
+            with reading(folder) as reader:
+                self.notes = reader.notes()
+                changed = self._recover(reader, on_change)
+            self.engine.tally = Tally()
+            self.engine.warm_up()
+            self.store = Writer(folder, config.journal.fsync)
+            stack.callback(self.store.close)
+            self._kept_size = self.store.size()
+            if changed:
+                self.save(now, kept=True)
+            self._resources = stack.pop_all()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _recover(self, reader: Reader, on_change: OnChange) -> bool:
+        """Returns whether the config is new."""
+        self.engine = Engine(self.config)
+        if not (marks := reader.marks()):
+            return True
+        mark = marks[-1]
+        snapshot, old = reader.snapshot(mark), stored_config(mark)
+        changed = mark.config != config_text(self.config)
+        engine = Engine(old) if changed else self.engine
+        engine.restore(snapshot)
+        self.redeliveries.restore(snapshot)
+        self.redeliveries.settled, published = self.notes.get("settled", 0), self.notes.get("published", 0)
+        self.ready = [publication for publication in stored_publications(snapshot) if publication.seq > published]
+        for entries in reader.entries(mark.position):
+            self.redeliveries.note(entries)
+            self._count(entries)
+            for outcome in apply(engine, entries):
+                if engine.seq > published:
+                    self.ready += [p for p in publications(old, self._writer, outcome.estimates) if p.seq > published]
+        if changed:
+            self._change_config(reader, engine, on_change)
+        self._snapshot_size = mark.size
+        return changed
+
+    def _change_config(self, reader: Reader, old: Engine, on_change: OnChange) -> None:
+        lost = self.engine.restore(old.snapshot(), old.config)
+        held = "only the more recent messages" if reader.marks()[0].position else "every message"
+        if lost and on_change == "stop":
+            raise KalmixError(
+                "the config has changed, and these beliefs cannot be kept:\n"
+                + "".join(f"  {name}: {why}\n" for name, why in lost.items())
+                + "Nothing has been touched. Put the config back, or start once with one of:\n"
+                + f"  --on-change rebuild   work them out again from the journal, which holds {held}\n"
+                + "  --on-change reset     start them afresh"
+            )
+        if on_change == "rebuild" and (names := [name for name in lost if name in self.config.pipelines]):
+            rebuilt = Engine(self.config)
+            for _ in rerun(reader, rebuilt):
+                pass
+            for name in names:
+                self.engine.pipelines[name].restore(rebuilt.pipelines[name].snapshot())
+        for name, why in lost.items():
+            fate = "rebuilt from the journal" if on_change == "rebuild" and name in self.config.pipelines else "dropped"
+            self.changes.append(f"the beliefs of {name} were {fate}: {why}")
+
+    def _count(self, entries: Iterable[Entry]) -> None:
+        self._unsaved += sum(len(stored.payload) + len(stored.topic) + _ENTRY_BYTES for stored in entries)
+
+    def note(self, name: str, value: Any) -> None:
+        """Something to remember, stored with the next commit."""
+        if self.notes.get(name) != value:
+            self.notes[name] = self._notes[name] = value
+
+    def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
+        """Take the deliveries that are new."""
+        entries, memory, control = [], self.redeliveries, self.config.topics.control
+        for topic, payload, packet_id, duplicate, retained in deliveries:
+            if not payload or not (topic == control or self.engine.subscribes_to(topic)):
+                continue  # an empty payload only clears a retained message
+            if len(payload) > MOST_BYTES:
+                new = entry(now, Kind.OVERSIZED, topic, payload[:200], packet_id)
+            else:
+                new = entry(now, Kind.RETAINED if retained else Kind.MESSAGE, topic, payload, packet_id)
+            if (duplicate and memory.is_resent(new)) or (retained and memory.is_stale(new, resumed, self.store.topic)):
+                self.skipped += 1
+            else:
+                memory.note([new])
+                entries.append(new)
+        self._apply(entries)
+
+    def take(self, entries: Sequence[Entry]) -> None:
+        self.redeliveries.note(entries)
+        self._apply(entries)
+
+    def _apply(self, entries: Sequence[Entry]) -> None:
+        self._uncommitted += entries
+        for outcome in apply(self.engine, entries):
+            self.ready += publications(self.config, self._writer, outcome.estimates)
+            for rejection in outcome.rejections(but=Reason.DUPLICATE):
+                self.ready.append(Publication(0, self.config.topics.rejects, rejection.as_json()))
+
+    def commit(self) -> None:
+        """May raise sqlite3.Error, and can then be tried again."""
+        if self._uncommitted or self._notes:
+            self.store.append(self._uncommitted, self._notes)
+            self._count(self._uncommitted)
+            self._uncommitted, self._notes = [], {}
+
+    def release(self, now: float) -> None:
+        """After a commit, move what is ready to the outbox."""
+        self.outbox.release(now)
+        self.outbox.add(self.ready, now)
+        self.ready = []
+
+    def note_progress(self) -> None:
+        """Spare a restart from publishing again what the broker has confirmed."""
+        if not self.ready:
+            self.note("published", self.outbox.confirmed_through(self.engine.seq))
+        self.note("settled", self.redeliveries.settled)
+
+    def save(self, now: float, kept: bool = False) -> None:
+        self.commit()
+        snapshot = self.engine.snapshot() | self.redeliveries.snapshot() | self.outbox.snapshot(self.ready)
+        self._snapshot_size = self.store.save(snapshot, now, config_text(self.config), kept, self.redeliveries.topics)
+        self.redeliveries.topics, self._unsaved = {}, 0
+        if kept:
+            self._kept_size = self.store.size()
+
+    def tidy(self, now: float) -> None:
+        """Take a snapshot when one is due, and hold the store to its limits. The newest snapshot always stays."""
+        most, oldest = self.config.journal.max_megabytes * 1e6, self.config.journal.max_days * _DAY
+        marks = self.store.marks()
+        last_kept = next(mark for mark in reversed(marks) if mark.kept)
+        grown = self.store.size() - self._kept_size > max(most / _SEGMENTS, 2 * self._snapshot_size)
+        if self.store.position > last_kept.position and (grown or now - last_kept.time > oldest / _SEGMENTS):
+            self.save(now, kept=True)
+        elif self.snapshot_is_due:
+            self.save(now)
+        marks = self.store.marks()
+        while len(marks) > 1 and (self.store.size() > most or now - marks[1].time > oldest):
+            size = self.store.size()
+            self.store.drop_before(marks[1])
+            self._kept_size -= size - self.store.size()
+            self.store.shrink_to(int(most))
+            del marks[0]
+
+    @property
+    def snapshot_is_due(self) -> bool:
+        return self._unsaved > max(_SNAPSHOT_BYTES, self._snapshot_size)

@@ -1,0 +1,89 @@
+"""Stay connected to the broker. Input and output have a connection each, because on one they can deadlock."""
+
+import asyncio
+import logging
+import os
+import ssl
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from kalmix.adapters.mqtt import Broker, Connection, RefusedError
+from kalmix.config.service import Mqtt
+from kalmix.errors import KalmixError
+
+log = logging.getLogger("kalmix")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+
+
+def _tls(settings: Mqtt, folder: Path) -> ssl.SSLContext:
+    ca, cert, key = (name and folder / name for name in (settings.ca_file, settings.cert_file, settings.key_file))
+    for path in filter(None, (ca, cert, key)):
+        Path(path).open("rb").close()  # ssl's own error does not name the file
+    try:
+        context = ssl.create_default_context(cafile=ca)
+        if cert:
+            context.load_cert_chain(cert, key, password=os.environ.get("KALMIX_KEY_PASSWORD", ""))
+    except ssl.SSLError as error:
+        raise KalmixError(
+            f"mqtt: the certificate files are not PEM, or the key does not fit or is locked: {error}"
+        ) from None
+    return context
+
+
+def broker_at(url: str, settings: Mqtt, folder: Path) -> Broker:
+    """Files are named relative to `folder`. No error repeats the URL, which may hold a password."""
+    try:
+        parts = urlsplit(url if "://" in url else f"mqtt://{url}")
+        port = parts.port
+    except ValueError:
+        parts = urlsplit("")
+    if (
+        parts.scheme not in ("mqtt", "mqtts")
+        or not parts.hostname
+        or parts.path.strip("/")
+        or parts.query
+        or parts.fragment
+    ):
+        raise KalmixError("--broker must be mqtt://HOST[:PORT], mqtts://HOST[:PORT] or none")
+    secure = parts.scheme == "mqtts"
+    if not secure and (settings.ca_file or settings.cert_file):
+        raise KalmixError("the config names certificates, but the broker's URL has no TLS; use mqtts://")
+    username = unquote(parts.username or "") or os.environ.get("KALMIX_USERNAME") or settings.username
+    password = unquote(parts.password or "") or os.environ.get("KALMIX_PASSWORD")
+    if not password and (
+        file := os.environ.get("KALMIX_PASSWORD_FILE") or (settings.password_file and folder / settings.password_file)
+    ):
+        password = Path(file).read_text("utf-8-sig").rstrip("\r\n")
+    if password and not username:
+        raise KalmixError("there is a password but no user name; set KALMIX_USERNAME, or `username` under [mqtt]")
+    tls = _tls(settings, folder) if secure else None
+    return Broker(parts.hostname, port or (8883 if secure else 1883), settings.version, tls, username, password)
+
+
+async def stay_connected(broker: Broker, role: str, open_one: Callable[[], Awaitable[Connection]]) -> None:
+    """For ever, unless the very first answer is a refusal, which is a mistake that waiting will not mend."""
+    pause, worked, complaint = _FIRST_PAUSE, False, ""
+    while True:
+        try:
+            connection = await open_one()
+        except OSError as error:
+            if isinstance(error, RefusedError) and not worked:
+                raise KalmixError(f"cannot use the broker at {broker}: {error}") from None
+            if complaint != (
+                complaint := os.strerror(error.errno)
+                if isinstance(error, ConnectionRefusedError) and error.errno
+                else str(error) or "no answer"
+            ):
+                log.warning(
+                    "cannot reach the broker; trying again",
+                    extra={"broker": str(broker), "for": role, "error": complaint},
+                )
+        else:
+            log.info("connected", extra={"broker": str(broker), "for": role})
+            pause, worked, complaint = _FIRST_PAUSE, True, ""
+            await connection.closed.wait()
+            log.warning("lost the broker", extra={"broker": str(broker), "for": role})
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)

@@ -1,0 +1,130 @@
+"""Journal entries into the engine. The daemon, its recovery and a replay all go through `apply`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from kalmix.adapters.journal import Entry, Kind
+from kalmix.adapters.payloads import MOST_BYTES, UnreadableError, read_line, read_payload
+from kalmix.adapters.store import Mark, Reader, reading
+from kalmix.adapters.tables import Batch, Record, Records, Rejection
+from kalmix.config import Config, parse_config
+from kalmix.core import Engine
+from kalmix.engine.reasons import Reason
+from kalmix.errors import nearest
+from kalmix.intake.cells import as_text
+from kalmix.outcome import Outcome
+
+_MOST_ROWS = 4096
+
+
+def _batches(entries: Iterator[Entry], by_topic: bool) -> Iterator[Batch]:
+    records: list[Record] = []
+    topics: list[str] = []
+    arrivals: list[float] = []
+    unreadable: list[Rejection] = []
+
+    def batch() -> Batch:
+        places = {"topics": topics} if by_topic else {"files": topics}
+        return Batch(Records(records), arrivals=np.array(arrivals), unreadable=unreadable, **places)  # type: ignore[arg-type]
+
+    for time, kind, topic, payload, _, _ in entries:
+        try:
+            if kind == Kind.OVERSIZED:
+                raise UnreadableError(Reason.TOO_LARGE, f"longer than the limit of {MOST_BYTES} bytes", payload)
+            found = read_payload(payload) if by_topic else [read_line(payload)]
+        except UnreadableError as error:
+            unreadable.append(error.at(topic))
+            continue
+        records += found
+        topics += [topic] * len(found)
+        arrivals += [time] * len(found)
+        if len(records) >= _MOST_ROWS:
+            yield batch()
+            records, topics, arrivals, unreadable = [], [], [], []
+    if records or unreadable:
+        yield batch()
+
+
+def _obey(engine: Engine, command: Entry) -> Outcome:
+    try:
+        order = read_line(command.payload)
+        pipeline = order.get("pipeline", next(iter(engine.pipelines)) if len(engine.pipelines) == 1 else None)
+        if not (key := as_text(order.get("reset"))) or not isinstance(pipeline, str):
+            raise UnreadableError(Reason.MALFORMED, 'expected {"pipeline": NAME, "reset": KEY}', command.payload)
+        if pipeline not in engine.pipelines:
+            raise UnreadableError(
+                Reason.NO_PIPELINE, f"unknown pipeline; {nearest(pipeline, engine.pipelines)}", command.payload
+            )
+    except UnreadableError as error:
+        return engine.process(Batch(Records([]), topics=[], unreadable=[error.at(command.topic)]))
+    return Outcome(Batch(Records([])), engine.reset(pipeline, key))
+
+
+def apply(engine: Engine, entries: Sequence[Entry]) -> Iterator[Outcome]:
+    control = engine.config.topics.control
+
+    def role(entry: Entry) -> int | None:
+        if entry.kind in (Kind.MESSAGE, Kind.RETAINED, Kind.OVERSIZED):
+            return None if entry.topic == control else Kind.MESSAGE
+        return entry.kind
+
+    for kind, run in groupby(entries, role):
+        if kind is None:
+            yield from (_obey(engine, command) for command in run)
+        elif kind == Kind.TICK:
+            yield from (Outcome(Batch(Records([])), engine.tick(float(tick.payload), tick.time)) for tick in run)
+        elif kind != Kind.NEW_SESSION:
+            yield from map(engine.process, _batches(run, kind == Kind.MESSAGE))
+
+
+def config_text(config: Config) -> str:
+    """All that decides the estimates, as it is stored beside a snapshot."""
+    return config.model_dump_json(include={"pipelines", "topics"}, by_alias=True, exclude_unset=True)
+
+
+def stored_config(mark: Mark) -> Config:
+    return parse_config(orjson.loads(mark.config), "the stored config")
+
+
+def rerun(reader: Reader, engine: Engine) -> Iterator[Outcome]:
+    """The whole recording under another config, from those of its first beliefs that fit."""
+    first = reader.marks()[0]
+    engine.restore(reader.snapshot(first), stored_config(first))
+    for entries in reader.entries(first.position):
+        yield from apply(engine, entries)
+
+
+def replay_state(folder: Path, engine: Engine, say: Callable[[str], None]) -> Iterator[Outcome]:
+    """What the daemon published, if `engine` has the daemon's config; else what it would have published."""
+    with reading(folder) as reader:
+        marks = reader.marks()
+        if not marks:
+            return
+        if marks[0].position:
+            say(f"{folder}: {marks[0].position:,} entries have been pruned; starting from the state after them")
+        if stored_config(marks[-1]).pipelines != engine.config.pipelines:
+            say(f"{folder} was recorded under another config, so these estimates may differ from the live ones")
+            yield from rerun(reader, engine)
+            return
+        for mark, following in zip(marks, [*marks[1:], None], strict=True):
+            if mark is marks[0] or mark.kept:  # the config may have changed here
+                then = Engine(stored_config(mark))
+                then.restore(reader.snapshot(mark))
+                then.tally = engine.tally
+            for entries in reader.entries(mark.position, following.position if following else None):
+                yield from apply(then, entries)
+
+
+def export(folder: Path) -> Iterator[bytes]:
+    """The journal's messages as JSON Lines, in the shape of `mosquitto_sub -F %j`."""
+    with reading(folder) as reader:
+        for entries in reader.entries(marks[0].position if (marks := reader.marks()) else 0):
+            for time, kind, topic, payload, _, _ in entries:
+                if kind not in (Kind.TICK, Kind.NEW_SESSION):
+                    place = {"topic": None, "source": topic} if kind == Kind.RECORD else {"topic": topic}
+                    line = {"tst": time, **place, "retain": int(kind == Kind.RETAINED)}
+                    yield orjson.dumps(line | {"payload": payload.decode(errors="replace")}) + b"\n"

@@ -1,0 +1,28 @@
+import pytest
+
+from tests.live.harness import MOSQUITTO, Mosquitto
+
+
+@pytest.fixture
+def started():
+    """Starts a process, and kills it when the test is over."""
+    processes = []
+
+    def start(process):
+        processes.append(process)
+        return process.start()
+
+    yield start
+    for process in processes:
+        process.kill()
+
+
+@pytest.fixture
+def needs_mosquitto():
+    if MOSQUITTO is None:
+        pytest.skip("Mosquitto is not installed")
+
+
+@pytest.fixture
+def mosquitto(needs_mosquitto, started, tmp_path):
+    return started(Mosquitto(tmp_path))
