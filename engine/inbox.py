@@ -28,6 +28,7 @@ def message_dtype(columns: int) -> Dtype:
         sensor=INT,  # the sensors that it speaks for are range(sensor, sensor_stop)
         sensor_stop=INT,
         readings=INT,
+        twin=INT,  # how many rows back the last message with the same id is, or 0
         reason=INT,
         culprit=INT,  # the column that it was rejected for
         values=array(FLOAT, columns),
@@ -101,6 +102,17 @@ def value_of(inbox: Ref, values: Ref, sensor: int, quantity: int) -> float:
 
 
 @inline
+def is_new(inbox: Ref, row: int) -> bool:
+    """Whether an estimator should look at this message. An id is spent only by a message that was counted."""
+    message = inbox.messages[row]
+    if message.twin:
+        twin = inbox.messages[row - message.twin].reason
+        if twin == Reason.ACCEPTED or twin == Reason.DUPLICATE:
+            message.reason = Reason.DUPLICATE.value
+    return bool(message.reason == Reason.ACCEPTED)
+
+
+@inline
 def _in_seconds(time: float) -> float:
     if time >= _LATEST_SECONDS * 1e6:
         return time / 1e9
@@ -170,7 +182,7 @@ def _claim(inbox: Ref, message: Ref) -> Reason:
 def _screen(inbox: Ref) -> None:
     for row in range(inbox.count):
         message = inbox.messages[row]
-        message.culprit = NO_COLUMN
+        message.culprit, message.twin = NO_COLUMN, 0
         if message.reason == Reason.ACCEPTED:
             message.reason = _settle_time(inbox, message).value
         if message.reason == Reason.ACCEPTED:

@@ -1,7 +1,6 @@
 """One pipeline: its keys, its estimator, and the reading of messages into it."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,8 @@ from kalmix.engine.estimator import ROW, SLOT, Floats, Snapshot
 from kalmix.engine.inbox import ANY_SENSOR
 from kalmix.engine.reasons import Reason
 from kalmix.intake.cells import as_text
-from kalmix.intake.keys import LONGEST_KEY, UNKNOWN, Keys, Sensors
+from kalmix.intake.ids import MessageIds
+from kalmix.intake.keys import UNKNOWN, Keys, Sensors
 from kalmix.intake.plan import Column
 from kalmix.kinds import BUILDERS
 
@@ -33,7 +33,7 @@ class Pipeline:
         self.name, self.config = name, config
         self.plan, self.estimator = BUILDERS[config.kind](config)
         self.keys, self.sensors = Keys(), Sensors(config.sensors)
-        self.ids: OrderedDict[tuple[str, int, str], None] = OrderedDict()
+        self._ids = MessageIds(config.id_horizon)
         self.lag = math.nan  # the last live message's arrival less its own time
         self._names = {field: config.source(field)[0] for field in ("key", "sensor", "message_id")}
         # The sensors that have a name of their own for one of these fields.
@@ -73,21 +73,6 @@ class Pipeline:
             cells = [key if cell is None or cell == "" else cell for cell, (_, key) in given]
         return self.keys[None] if cells is None else self.keys.column(cells)
 
-    def _skip_repeats(self, messages: NDArray[Any], ids: Cells) -> None:
-        keys, seen = self.keys.names[messages["slot"].clip(0)], self.ids
-        rows = zip(ids, keys, messages["sensor"].tolist(), messages["reason"].tolist(), strict=True)
-        for row, (cell, key, sensor, reason) in enumerate(rows):
-            if reason or cell is None or (text := as_text(cell)) == "":
-                continue
-            if text is None or len(text) > LONGEST_KEY:
-                messages["reason"][row] = Reason.BAD_ID
-            elif (key, sensor, text) in seen:
-                messages["reason"][row] = Reason.DUPLICATE
-            else:
-                seen[key, sensor, text] = None
-                while len(seen) > self.config.id_horizon:
-                    seen.popitem(last=False)
-
     def feed(self, batch: Batch, addresses: Sequence[Address] | None, offered: bool) -> tuple[Estimates, NDArray[Any]]:
         """The estimates, and the messages as read, with their reasons. An `offered` one may be for another pipeline."""
         table, inbox = batch.table, self.plan.inbox
@@ -107,9 +92,11 @@ class Pipeline:
             self.lag = float(batch.arrivals[-1] - messages["time"][-1])
         if offered:
             messages["reason"][(messages["readings"] == 0) & (messages["reason"] == 0)] = Reason.NO_READING
-        if (ids := self._texts(table, "message_id", sensors)) is not None:
-            self._skip_repeats(messages, ids)
-        return self._collect(self.estimator.feed(self.keys.slots)), messages
+        ids = self._texts(table, "message_id", sensors)
+        marked = [] if ids is None else self._ids.mark(messages, self.keys.names[messages["slot"].clip(0)], ids)
+        estimates = self._collect(self.estimator.feed(self.keys.slots))
+        self._ids.spend(messages, marked)
+        return estimates, messages
 
     def tick(self, seconds: float, now: float) -> Estimates:
         return self._collect(self.estimator.tick(seconds, now))
@@ -125,7 +112,7 @@ class Pipeline:
         names = {
             "keys": self.keys.names[: self.keys.slots].tolist(),
             "sensors": self.sensors.names,
-            "ids": list(self.ids),
+            "ids": self._ids.snapshot(),
             "untimed": int(inbox["untimed"]),
         }
         own = {"names": np.frombuffer(orjson.dumps(names), np.uint8), "last_time": inbox["last_time"]}
@@ -136,10 +123,7 @@ class Pipeline:
         was, now = names["sensors"] or [""], self.sensors.names or [""]
         self.estimator.restore(snapshot, [was.index(name) if name in was else -1 for name in now])
         self.keys = Keys(names["keys"])
-        moved = {old: now.index(name) for old, name in enumerate(was) if name in now}
-        self.ids = OrderedDict.fromkeys(
-            (key, moved[sensor], text) for key, sensor, text in names["ids"] if sensor in moved
-        )
+        self._ids.restore(names["ids"], {old: now.index(name) for old, name in enumerate(was) if name in now})
         inbox["untimed"], inbox["last_time"] = names["untimed"], snapshot["last_time"]
 
     def _collect(self, numbers: Floats) -> Estimates:

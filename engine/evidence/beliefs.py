@@ -7,7 +7,7 @@ import numpy as np
 from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Memory, Ref, array, struct, table
 from kalmix.engine.estimator import ROW, SLOT, TIME, Floats, Layout, Snapshot
-from kalmix.engine.inbox import Inbox
+from kalmix.engine.inbox import Inbox, is_new
 from kalmix.engine.reasons import Reason
 
 
@@ -30,10 +30,11 @@ def store_dtype(**settings: Dtype) -> Dtype:
 
 
 @inline
-def is_open(store: Ref, message: Ref) -> bool:
+def is_open(store: Ref, inbox: Ref, row: int) -> bool:
     """Whether the message is still to be taken. If so, its key's numbers are ready to update."""
-    if message.reason != Reason.ACCEPTED:
+    if not is_new(inbox, row):
         return False
+    message = inbox.messages[row]
     belief = store.beliefs[message.slot]
     if message.readings == 0:
         message.reason = Reason.NO_READING.value

@@ -46,7 +46,7 @@ def _observe(family: int, p: Ref, value: float, count: float, out_of: float) -> 
 def _update(store: Ref, inbox: Ref) -> None:
     for row in range(inbox.count):
         message = inbox.messages[row]
-        if not is_open(store, message):
+        if not is_open(store, inbox, row):
             continue
         numbers, values = store.beliefs[message.slot].numbers, message.values
         for i in range(store.size):

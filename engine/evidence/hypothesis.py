@@ -75,7 +75,7 @@ def _report(store: Ref, inbox: Ref, numbers: Ref, estimate: Ref) -> None:
 def _update(store: Ref, inbox: Ref) -> None:
     for row in range(inbox.count):
         message = inbox.messages[row]
-        if is_open(store, message):
+        if is_open(store, inbox, row):
             numbers = store.beliefs[message.slot].numbers
             message.reason = _check(store, inbox, message, numbers).value
             if message.reason == Reason.ACCEPTED:

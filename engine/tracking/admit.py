@@ -97,7 +97,7 @@ def exposes_wild_head(book: Ref, track: Ref, message: Ref) -> bool:
     before = place_of(book, chain, message.time)
     if before == NONE:  # a track of one message has no better claim than this one
         unset = message.time < _UNSET_CLOCK <= head.time < 2e9
-        return bool(chain.count == 1 and head.time - message.time > book.end_after and not unset)
+        return bool(chain.count == 1 and head.time - message.time > near and not unset)
     node = book.nodes[before]
     resumes = 0.0 < message.time - node.time <= near < book.nodes[node.next].time - message.time
     return bool(resumes and reaches(book, chain, message.time))

@@ -8,6 +8,7 @@ from kalmix.engine.compiled.jit import inline, kernel, routine
 from kalmix.engine.compiled.lanes import WIDTH
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.history import NONE
+from kalmix.engine.inbox import is_new
 from kalmix.engine.reasons import Reason
 from kalmix.engine.tracking import silence
 from kalmix.engine.tracking.admit import check_sensors, exposes_wild_head, is_repeat, note_places, runs_ahead
@@ -162,7 +163,7 @@ def advance(bank: Ref, book: Ref, inbox: Ref, count: int, ticked: float, ending:
         book.ledger.clock.elapsed += ticked
         _expire(bank, book, inbox, True, 0)
     for row in range(count):
-        if inbox.messages[row].reason == Reason.ACCEPTED:
+        if is_new(inbox, row):
             inbox.messages[row].reason = _take(bank, book, inbox, row).value
     _flush(bank, book, inbox)
     return int(book.estimate_count)

@@ -22,7 +22,7 @@ _MOST_TOLERANCE = 100.0
 @inline
 def tolerate(state: Ref, nis: float) -> None:
     """Follow the median NIS of a reading, which a minority of wild ones cannot move."""
-    if nis > 2.0 * state.tolerance:
+    if nis > 1.2 * state.tolerance:
         state.tolerance = min(state.tolerance * 1.1, _MOST_TOLERANCE)
     elif state.tolerance > 1.0:
         state.tolerance = max(state.tolerance / 1.1, 1.0)

@@ -1,0 +1,117 @@
+"""What holds for every estimator kind. A kind with no entry in `STREAMS` fails here."""
+
+import json
+
+import numpy as np
+import pytest
+
+from kalmix import Engine
+from kalmix.kinds import BUILDERS
+from tests.support import GPS, engine, feed_all, in_batches
+
+LAB = {"likelihood": {"on": {"yes": 0.6, "no": 0.4}, "off": {"yes": 0.4, "no": 0.6}}}
+RADAR = {"model": "radar", "position": [0, -900], "sigma": {"range": 10, "azimuth": 1}}
+
+# For each kind: a config, and a maker of readings.
+STREAMS = {
+    "track": (
+        {"target": "aircraft", "end_after": 20, "sensors": {"a": GPS, "b": RADAR}},
+        lambda rng: rng.choice(
+            [{"x": rng.normal(0, 10), "y": rng.normal(0, 10)}, {"range": rng.normal(900, 10), "azimuth": rng.normal()}, {"x": 900.0, "y": 0.0}],
+            p=[0.5, 0.4, 0.1],
+        ),
+    ),
+    "hypothesis": (
+        {"prior": {"yes": 0.2, "no": 0.8}, "sensors": {"a": LAB, "b": LAB | {"reports": "state"}}},
+        lambda rng: {"sensor": str(rng.choice(["a", "b"])), "value": str(rng.choice(["on", "off", "unknown"]))},
+    ),
+    "proportion": ({}, lambda rng: {"successes": int(rng.integers(3)), "trials": 2}),
+    "rate": ({}, lambda rng: {"count": int(rng.poisson(2)), "exposure": rng.uniform(0.1, 2)}),
+    "mean": ({}, lambda rng: {"value": rng.normal(5, 2)}),
+}  # fmt: skip
+
+
+@pytest.fixture(params=BUILDERS)
+def kind(request):
+    return request.param
+
+
+def fresh(kind):
+    return engine(kind=kind, **STREAMS[kind][0])
+
+
+def stream(kind, count=1500):
+    """Keys that come and go, with late messages and repeated ids."""
+    rng = np.random.default_rng(0)
+    return [
+        {
+            "time": index / 10 - rng.uniform(0, 3) * (rng.random() < 0.1),
+            "key": f"k{index // 100 + rng.integers(12)}",
+            "message_id": int(rng.integers(400)),
+            **STREAMS[kind][1](rng),
+        }
+        for index in range(count)
+    ]
+
+
+def test_results_do_not_depend_on_batching(kind):
+    messages = stream(kind)
+    whole = in_batches(fresh(kind), messages, len(messages))
+    assert whole.count(b"\n") > 1000
+    assert [in_batches(fresh(kind), messages, size) for size in (1, 7)] == [whole, whole]
+
+
+def test_a_restored_snapshot_goes_on_alike(kind):
+    messages, first, second = stream(kind), fresh(kind), fresh(kind)
+    in_batches(first, messages[:700], 64)
+    snapshot = {name: array.copy() for name, array in first.snapshot().items()}
+    assert not any(array.dtype.hasobject for array in snapshot.values())
+    assert second.restore(snapshot) == {}
+    assert in_batches(second, messages[700:], 64) == in_batches(first, messages[700:], 64)
+
+
+def test_feed_table_gives_what_feed_gives(kind):
+    messages = stream(kind, 400)
+    names = dict.fromkeys(name for message in messages for name in message)
+    table = fresh(kind).feed_table({name: [message.get(name) for message in messages] for name in names})
+    estimates = feed_all(fresh(kind), messages)
+    assert len(table["seq"]) == len(estimates)
+    for index, estimate in enumerate(estimates):
+        for name, value in estimate.items():
+            parts = (
+                {f"{name}.{part}": inner for part, inner in value.items()} if isinstance(value, dict) else {name: value}
+            )
+            assert {column: np.asarray(table[column][index]).tolist() for column in parts} == parts
+
+
+@pytest.mark.parametrize("junk", [float("nan"), float("inf"), 1e300, 10**400, "junk", "NaN", [[1]], {"a": 1}, b"1"])
+def test_a_bad_value_changes_nothing(kind, junk):
+    messages = stream(kind, 40)
+    spoiled = []
+    for message in messages:
+        spoiled += [message | {list(message)[-1]: junk}, message | {"time": junk}, message]
+    subject, details = fresh(kind), []
+    subject.on_reject = details.append
+    assert feed_all(subject, spoiled) == feed_all(fresh(kind), messages)
+    assert len(details) == subject.rejected.total() >= 80
+
+
+def test_a_reset_key_starts_afresh(kind):
+    subject, (message,) = fresh(kind), stream(kind, 1)
+    message = message | {"message_id": None}
+    (first,) = subject.feed(message)
+    subject.reset("main", message["key"])
+    assert not subject.pipelines["main"].keys
+    (again,) = subject.feed(message)
+    assert again | {"seq": 1} == first
+
+
+def test_several_pipelines_share_one_rising_seq():
+    config = {"pipelines": {kind: {"kind": kind, **settings} for kind, (settings, _) in STREAMS.items()}}
+    streams = [[message | {"pipeline": kind} for message in stream(kind, 100)] for kind in STREAMS]
+    messages = [message for turn in zip(*streams, strict=True) for message in turn]
+    text = in_batches(Engine(config), messages, 1000)
+    estimates = [json.loads(line) for line in text.splitlines()]
+    assert [estimate["seq"] for estimate in estimates] == list(range(1, len(estimates) + 1))
+    assert {estimate["pipeline"] for estimate in estimates} == set(STREAMS)
+    assert in_batches(Engine(config), messages, 3) == text
