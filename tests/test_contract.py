@@ -17,7 +17,8 @@ STREAMS = {
     "track": (
         {"target": "aircraft", "end_after": 20, "sensors": {"a": GPS, "b": RADAR}},
         lambda rng: rng.choice(
-            [{"x": rng.normal(0, 10), "y": rng.normal(0, 10)}, {"range": rng.normal(900, 10), "azimuth": rng.normal()}, {"x": 900.0, "y": 0.0}],
+            [{"x": rng.normal(0, 10), "y": rng.normal(0, 10)}, {"range": rng.normal(900, 10), "azimuth": rng.normal()},
+             {"x": 900.0, "y": 0.0}],
             p=[0.5, 0.4, 0.1],
         ),
     ),

@@ -74,7 +74,7 @@ def assert_matches(estimate, distribution):
 def test_a_proportion_equals_the_batch_posterior(counts):
     subject = engine(kind="proportion", prior={"alpha": 0.5, "beta": 2})
     last = feed_all(subject, [{"successes": s, "trials": s + f} for s, f in counts])[-1]
-    assert_matches(last, stats.beta(*np.sum(counts, axis=0) + [0.5, 2]))
+    assert_matches(last, stats.beta(*np.sum(counts, axis=0) + np.array([0.5, 2])))
 
 
 @given(st.lists(st.tuples(st.integers(0, 500), st.floats(0, 1e4)), min_size=1, max_size=8))
