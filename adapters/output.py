@@ -1,4 +1,4 @@
-"""Where a replay's results go."""
+"""Files that results go to."""
 
 import os
 import sys

@@ -1,12 +1,14 @@
 """Stay connected to the broker. Input and output have a connection each, because on one they can deadlock."""
 
 import asyncio
+import contextlib
 import logging
 import os
+import re
 import ssl
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from kalmix.adapters.mqtt import Broker, Connection, RefusedError
 from kalmix.config.service import Mqtt
@@ -32,21 +34,27 @@ def _tls(settings: Mqtt, folder: Path) -> ssl.SSLContext:
     return context
 
 
-def broker_at(url: str, settings: Mqtt, folder: Path) -> Broker:
-    """Files are named relative to `folder`. No error repeats the URL, which may hold a password."""
-    try:
+def _split(url: str) -> SplitResult:
+    """No error repeats the URL, which may hold a password."""
+    with contextlib.suppress(ValueError):
         parts = urlsplit(url if "://" in url else f"mqtt://{url}")
-        port = parts.port
-    except ValueError:
-        parts = urlsplit("")
-    if (
-        parts.scheme not in ("mqtt", "mqtts")
-        or not parts.hostname
-        or parts.path.strip("/")
-        or parts.query
-        or parts.fragment
-    ):
-        raise KalmixError("--broker must be mqtt://HOST[:PORT], mqtts://HOST[:PORT] or none")
+        host = (parts.hostname or "").encode("idna")  # as the resolver will
+        extras = parts.path.strip("/") or parts.query or parts.fragment
+        if parts.scheme in ("mqtt", "mqtts") and re.fullmatch(rb"[-\w.:%]+", host) and parts.port != 0 and not extras:
+            return parts
+    raise KalmixError("--broker must be mqtt://HOST[:PORT], mqtts://HOST[:PORT] or none")
+
+
+def _password_in(path: Path) -> str:
+    with contextlib.suppress(UnicodeDecodeError):  # whose message would quote a part of it
+        if password := path.read_text("utf-8-sig").rstrip("\r\n"):
+            return password
+    raise KalmixError(f"{path}: the password file is empty, or is not UTF-8 text")
+
+
+def broker_at(url: str, settings: Mqtt, folder: Path) -> Broker:
+    """Files are named relative to `folder`."""
+    parts = _split(url)
     secure = parts.scheme == "mqtts"
     if not secure and (settings.ca_file or settings.cert_file):
         raise KalmixError("the config names certificates, but the broker's URL has no TLS; use mqtts://")
@@ -55,11 +63,21 @@ def broker_at(url: str, settings: Mqtt, folder: Path) -> Broker:
     if not password and (
         file := os.environ.get("KALMIX_PASSWORD_FILE") or (settings.password_file and folder / settings.password_file)
     ):
-        password = Path(file).read_text("utf-8-sig").rstrip("\r\n")
+        password = _password_in(Path(file))
     if password and not username:
         raise KalmixError("there is a password but no user name; set KALMIX_USERNAME, or `username` under [mqtt]")
     tls = _tls(settings, folder) if secure else None
-    return Broker(parts.hostname, port or (8883 if secure else 1883), settings.version, tls, username, password)
+    return Broker(
+        str(parts.hostname), parts.port or (8883 if secure else 1883), settings.version, tls, username, password
+    )
+
+
+def _in_words(error: OSError) -> str:
+    if isinstance(error, ConnectionRefusedError) and error.errno:
+        return os.strerror(error.errno)  # asyncio says only that the call failed
+    if isinstance(error, TimeoutError):
+        return "no answer"
+    return str(error) or "the broker closed the connection"
 
 
 async def stay_connected(broker: Broker, role: str, open_one: Callable[[], Awaitable[Connection]]) -> None:
@@ -71,15 +89,12 @@ async def stay_connected(broker: Broker, role: str, open_one: Callable[[], Await
         except OSError as error:
             if isinstance(error, RefusedError) and not worked:
                 raise KalmixError(f"cannot use the broker at {broker}: {error}") from None
-            if complaint != (
-                complaint := os.strerror(error.errno)
-                if isinstance(error, ConnectionRefusedError) and error.errno
-                else str(error) or "no answer"
-            ):
+            if (problem := _in_words(error)) != complaint:
                 log.warning(
                     "cannot reach the broker; trying again",
-                    extra={"broker": str(broker), "for": role, "error": complaint},
+                    extra={"broker": str(broker), "for": role, "error": problem},
                 )
+            complaint = problem
         else:
             log.info("connected", extra={"broker": str(broker), "for": role})
             pause, worked, complaint = _FIRST_PAUSE, True, ""

@@ -5,6 +5,7 @@ import gc
 import hashlib
 import logging
 import signal
+import socket
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,16 +13,19 @@ from contextlib import AsyncExitStack, ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
+import orjson
 import platformdirs
 
+from kalmix.adapters.follow import is_rotation
 from kalmix.adapters.output import Appender
 from kalmix.config import load_config
 from kalmix.errors import KalmixError
 from kalmix.live.daemon import Daemon, Sink
 from kalmix.live.ledger import Ledger, OnChange
 from kalmix.live.link import broker_at
+from kalmix.live.outbox import Publication
 from kalmix.live.sources import FileSource
-from kalmix.live.web import serve
+from kalmix.live.web import listen, serve
 
 log = logging.getLogger("kalmix")
 
@@ -62,11 +66,29 @@ def _to_standard_output(text: bytes) -> None:
         raise KalmixError("standard output was closed") from None
 
 
-async def _run(daemon: Daemon, http: str | None) -> None:
+def _log_rejections(publications: Sequence[Publication]) -> None:
+    for publication in publications:
+        if not publication.seq:
+            log.warning("rejected", extra={"rejection": orjson.loads(publication.payload)})
+
+
+def _files(options: Options) -> tuple[list[Path], list[Path]]:
+    """Those to follow and those to write, each once however it was spelt."""
+    # A link keeps its own name, because rotation may point it elsewhere.
+    follow = list(dict.fromkeys(path.parent.resolve() / path.name for path in options.follow))
+    outputs = list({path.resolve(): path for path in options.outputs}.values())
+    inputs = {path.resolve() for path in [*follow, options.config]}
+    for output in map(Path.resolve, outputs):
+        if output in inputs or any(output.parent == p.parent and is_rotation(output.name, p) for p in follow):
+            raise KalmixError(f"{output} is also an input; the daemon would consume its own output")
+    return follow, outputs
+
+
+async def _run(daemon: Daemon, listener: socket.socket | None) -> None:
     on_stop_signal(daemon.stop)
     async with AsyncExitStack() as stack:
-        if http != "none":
-            await stack.enter_async_context(serve(daemon, http))
+        if listener:
+            await stack.enter_async_context(serve(daemon, listener))
         gc.freeze()  # or each collection walks everything that numba loaded
         await daemon.run()
 
@@ -76,19 +98,24 @@ def run(options: Options) -> None:
     broker = None if options.broker == "none" else broker_at(options.broker, config.mqtt, options.config.parent)
     if broker is None and not (options.follow and options.outputs):
         raise KalmixError("with no broker, give --follow and --output")
-    if {path.resolve() for path in [*options.follow, options.config]} & {path.resolve() for path in options.outputs}:
-        raise KalmixError("an --output is also an input; the daemon would consume its own output")
+    follow, outputs = _files(options)
     state = options.state or default_state(options.config)
     with ExitStack() as stack:
+        # Before the ledger, so that a mistake shows without a wait for the compiler.
+        listener = None if options.http == "none" else stack.enter_context(listen(options.http))
         writers = [
-            _to_standard_output if str(p) == "-" else stack.enter_context(closing(Appender(p))).write
-            for p in options.outputs
+            _to_standard_output if str(p) == "-" else stack.enter_context(closing(Appender(p))).write for p in outputs
         ]
         ledger = stack.enter_context(closing(Ledger(config, state, time.time(), options.on_change)))
         for change in ledger.changes:
             log.warning(change)
         keys = sum(len(pipeline.keys) for pipeline in ledger.engine.pipelines.values())
         log.info("started", extra={"state": str(state), "keys": keys, "seq": ledger.engine.seq})
-        sources = [FileSource(path, ledger.notes) for path in dict.fromkeys(path.absolute() for path in options.follow)]
-        asyncio.run(_run(Daemon(ledger, broker, sources, [_sink(write) for write in writers]), options.http))
+        sources = [stack.enter_context(closing(FileSource(path, ledger.notes))) for path in follow]
+        for source in sources:  # or a log that is rotated before its first line is read would pass for an old one
+            ledger.note(source.name, source.cursor())
+        sinks = [_sink(write) for write in writers]
+        if broker is None:  # there is no rejects topic to look at
+            sinks.append(_log_rejections)
+        asyncio.run(_run(Daemon(ledger, broker, sources, sinks), listener))
         log.info("stopped", extra={"accepted": ledger.engine.accepted, "rejected": dict(ledger.engine.rejected)})

@@ -17,7 +17,7 @@ log = logging.getLogger("kalmix")
 _LOOPBACK, _PORT = "127.0.0.1", 9641
 
 
-def _listen(address: str | None) -> socket.socket:
+def listen(address: str | None) -> socket.socket:
     if address is None:
         try:
             return socket.create_server((_LOOPBACK, _PORT))
@@ -34,7 +34,7 @@ def _listen(address: str | None) -> socket.socket:
 
 
 @asynccontextmanager
-async def serve(daemon: Daemon, address: str | None) -> AsyncIterator[str]:
+async def serve(daemon: Daemon, listener: socket.socket) -> AsyncIterator[str]:
     registry = CollectorRegistry()
     registry.register(Metrics(daemon))
     ProcessCollector(registry=registry)
@@ -56,7 +56,7 @@ async def serve(daemon: Daemon, address: str | None) -> AsyncIterator[str]:
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
     await runner.setup()
     try:
-        site = web.SockSite(runner, _listen(address))
+        site = web.SockSite(runner, listener)
         await site.start()
         log.info("serving /metrics, /healthz and /readyz", extra={"url": site.name})
         yield site.name
