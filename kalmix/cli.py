@@ -110,6 +110,17 @@ def check(
         preview(settings, log, messages)
 
 
+@app.command("compile")
+def compile_kernels(configs: Annotated[list[Path], Argument(metavar="CONFIG...", help="TOML configs.")]) -> None:
+    """Fill the kernel cache for these configs and this processor, so that their first start is quick."""
+    from kalmix.core import Engine
+
+    _mention_compiling()
+    for config in configs:
+        Engine.from_file(config).warm_up()
+        print(f"{config} is compiled.")
+
+
 @app.command()
 def export(
     state: Annotated[Path, Argument(metavar="DIR", help="A daemon's state folder.")],

@@ -1,0 +1,161 @@
+"""Following a log, in one process. A restart is a new source, given the cursor that the daemon would have stored."""
+
+import json
+import os
+import random
+import shutil
+
+import pytest
+
+from kalmix.adapters.journal import Kind
+from kalmix.adapters.payloads import MOST_BYTES
+from kalmix.errors import KalmixError
+from kalmix.live.sources import FileSource
+
+
+class Log:
+    def __init__(self, path):
+        self.path, self.notes, self.source, self.clock = path, {}, None, 10**9
+
+    def write(self, text, path=None):
+        with (path or self.path).open("a") as file:
+            file.write(text)
+        self.stamp(path or self.path)
+
+    def stamp(self, path):
+        """Files of a real log are not written within one tick of the file system's clock."""
+        self.clock += 1
+        os.utime(path, (self.clock, self.clock))
+
+    def old(self, number):
+        return self.path.with_name(f"{self.path.name}.{number}")
+
+    def rotate(self, how):
+        for number in range(len(list(self.path.parent.iterdir())), 0, -1):
+            if self.old(number).exists():
+                self.old(number).rename(self.old(number + 1))
+        if how == "rename":
+            self.path.rename(self.old(1))
+        else:
+            self.stamp(shutil.copy(self.path, self.old(1)))
+            os.truncate(self.path, 0)
+        self.write("")
+
+    def restart(self):
+        if self.source:
+            self.source.close()
+        self.source = FileSource(self.path, json.loads(json.dumps(self.notes)))
+        self.notes[self.source.name] = self.source.cursor()
+
+    def entries(self):
+        found = []
+        for _ in range(30):
+            if entries := self.source.poll(0.0):
+                found += entries
+                self.notes[self.source.name] = self.source.cursor()
+        return found
+
+    def read(self):
+        return [entry.payload.decode() for entry in self.entries()]
+
+
+@pytest.fixture
+def log(tmp_path, request):
+    log = Log(tmp_path / getattr(request, "param", "in.jsonl"))
+    log.restart()
+    yield log
+    log.source.close()
+
+
+@pytest.mark.parametrize("how", ["rename", "copytruncate"])
+@pytest.mark.parametrize("seed", range(10))
+def test_any_mix_of_writes_rotations_and_restarts(log, how, seed):
+    chance, written, read = random.Random(seed), [], []
+    log.write("")
+    for _ in range(80):
+        action = chance.choice(["write", "write", "rotate", "restart", "read"])
+        if action == "write":
+            written.append(line := f"{len(written)}{'x' * chance.choice([0, 30, 3000])}")
+            cut = chance.randrange(len(line) + 1)
+            log.write(line[:cut])
+            read += log.read() if chance.random() < 0.3 else []
+            log.write(line[cut:] + "\n")
+        elif action == "rotate":
+            log.rotate(how)
+        elif action == "restart":
+            log.restart()
+        else:
+            read += log.read()
+    assert read + log.read() == written
+
+
+def test_a_writer_that_still_holds_the_renamed_file(log):
+    log.write("a\nb")
+    assert log.read() == ["a"]
+    log.rotate("rename")
+    assert log.read() == []
+    log.write("c\nunended", log.old(1))
+    log.write("d\n")
+    assert log.read() == ["bc", "unended", "d"]
+
+
+@pytest.mark.parametrize("length", [MOST_BYTES + 1, 3 * MOST_BYTES])
+def test_a_line_over_the_limit_is_one_rejection(log, length):
+    log.write("a\n" + " " * length)
+    assert [entry.kind for entry in log.entries()] == [Kind.RECORD, Kind.OVERSIZED]
+    log.restart()
+    log.write('{"value": 1}\n' + "b" * MOST_BYTES + "\n")
+    assert [(entry.topic, len(entry.payload)) for entry in log.entries()] == [(f"{log.path}:3", MOST_BYTES)]
+
+
+def test_older_rotations_and_other_logs_are_left_alone(tmp_path):
+    log = Log(tmp_path / "in.jsonl")
+    log.write("older\n", log.old(1))
+    log.write("a\n")
+    log.restart()
+    assert log.read() == ["a"]
+    log.rotate("rename")
+    for name in ("in-2.jsonl", "in.jsonl.9.gz", "input.jsonl"):
+        log.write("other\n", tmp_path / name)
+    log.write("b\n", tmp_path / "in-2030-01-01.jsonl")
+    log.write("c\n")
+    assert log.read() == ["b", "c"]
+    log.source.close()
+
+
+def test_a_file_that_is_gone_is_reported(log, caplog):
+    log.write("a\n")
+    assert log.read() == ["a"]
+    log.path.unlink()
+    log.write("b\nc\n")
+    log.restart()
+    assert log.read() == ["b", "c"]
+    assert caplog.text.count("any lines not yet read are lost") == 1
+
+
+def test_a_file_that_cannot_be_read_for_a_while(log, caplog):
+    log.path.symlink_to(log.path)
+    assert log.read() == []
+    assert caplog.text.count("cannot read the file") == 1
+    log.path.unlink()
+    log.write("a\n")
+    assert log.read() == ["a"]
+
+
+@pytest.mark.parametrize("log", ["in.csv"], indirect=True)
+def test_the_header_outlives_restarts_and_copytruncate(log):
+    log.write('\ufeffkey, value\r\n"a,b",1\r\n,\r\nshort\r\n')
+    assert log.read() == ['{"key":"a,b","value":"1"}', "short"]
+    log.rotate("copytruncate")
+    log.restart()
+    log.write("c,0\nkey,value\n")
+    log.rotate("rename")
+    log.write("value,time,key\n1,5,d\n")
+    assert log.read() == ['{"key":"c","value":"0"}', '{"value":"1","time":"5","key":"d"}']
+
+
+def test_only_a_regular_file_can_be_followed(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path, tmp_path / "pipe"):
+        with pytest.raises(KalmixError, match="regular file"):
+            FileSource(path, {})
