@@ -23,6 +23,8 @@ _KEEPALIVE = 30
 _TIMEOUT = 10.0
 _NEVER = 0xFFFFFFFF
 _MOST_WAITING_BYTES = 16 << 20
+_BATCH_BYTES = 256 << 10  # arrays of short values can make a thousand times their size in estimates
+_HEADER_BYTES = 10
 _UNSUPPORTED_VERSION = (0x84, 0x85)
 _NOT_ALLOWED = (0x86, 0x87, 0x8A, 0x8C)
 
@@ -85,7 +87,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, client: paho.Client, on_change: Callable[[], object]) -> None:
         self.closed = asyncio.Event()
         self.session_present = False
-        self.window = WINDOW
+        self.window, self._largest = WINDOW, _NEVER
         self.deliveries: list[Delivery] = []
         self.confirmed: list[tuple[int, str | None]] = []  # packet ids of our publications, each with any refusal
         self._client, self._on_change, self._socket = client, on_change, _MemorySocket()
@@ -100,7 +102,7 @@ class Connection(asyncio.Protocol):
         )
         client.on_connect = lambda c, u, flags, reason, properties: self._reply(None, (flags, reason, properties))
         client.on_subscribe = client.on_unsubscribe = lambda c, u, mid, reasons, p: self._reply(mid, reasons)
-        client.on_disconnect = lambda *_: self._transport.close()
+        client.on_disconnect = lambda *_: self.abort()  # closing would wait to write to a peer that may be dead
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
@@ -117,9 +119,12 @@ class Connection(asyncio.Protocol):
         incoming = self._socket.incoming = io.BytesIO(data)
         while incoming.tell() < len(data) and not self._client.loop_read():
             pass
-        if len(self.deliveries) >= 4 * WINDOW or self._waiting_bytes > _MOST_WAITING_BYTES:
+        if self._is_full():
             self._transport.pause_reading()  # QoS 0 has no window, so TCP has to push back
         self._on_change()
+
+    def _is_full(self) -> bool:
+        return len(self.deliveries) >= 4 * WINDOW or self._waiting_bytes > _MOST_WAITING_BYTES
 
     def _keep_alive(self) -> None:
         if not self.closed.is_set():
@@ -151,16 +156,26 @@ class Connection(asyncio.Protocol):
         self._socket.outgoing.clear()
 
     def take(self) -> list[Delivery]:
-        """Whatever has arrived."""
-        deliveries, self.deliveries, self._waiting_bytes = self.deliveries, [], 0
-        self._transport.resume_reading()
-        return deliveries
+        """Whatever has arrived, up to a batch. The rest stays in `deliveries`."""
+        count = size = 0
+        while count < len(self.deliveries) and size < _BATCH_BYTES:
+            size += len(self.deliveries[count].payload)
+            count += 1
+        taken, self.deliveries = self.deliveries[:count], self.deliveries[count:]
+        self._waiting_bytes -= size
+        if not self._is_full():
+            self._transport.resume_reading()
+        return taken
 
     def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
         for delivery in deliveries:
             if delivery.packet_id:
                 self._client.ack(delivery.packet_id, 1)
         self.flush()
+
+    def fits(self, topic: str, payload: bytes) -> bool:
+        """A broker hangs up on a packet over its limit, and would do so at each new try."""
+        return len(topic.encode()) + len(payload) + _HEADER_BYTES <= self._largest
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> int:
         return self._client.publish(topic, payload, 1, retain).mid
@@ -194,7 +209,8 @@ class Connection(asyncio.Protocol):
 
     async def open(self, broker: Broker, persistent: bool) -> None:
         loop, client = asyncio.get_running_loop(), self._client
-        await loop.create_connection(lambda: self, broker.host, broker.port, ssl=broker.tls)
+        async with asyncio.timeout(_TIMEOUT):
+            await loop.create_connection(lambda: self, broker.host, broker.port, ssl=broker.tls)
         if client.protocol == paho.MQTTv5:
             properties = Properties(PacketTypes.CONNECT)
             properties.SessionExpiryInterval, properties.ReceiveMaximum = _NEVER if persistent else 0, WINDOW
@@ -202,14 +218,15 @@ class Connection(asyncio.Protocol):
         else:
             client.connect(broker.host, broker.port, _KEEPALIVE)
         try:
-            flags, reason, granted = await self._answer(None)
-        except ConnectionError as error:  # some brokers hang up on a version that they do not know
+            flags, reason, granted = await asyncio.wait_for(self._answer(None), _TIMEOUT)
+        except (ConnectionError, TimeoutError) as error:  # some brokers hang up on an unknown version, or say nothing
             raise _VersionError(str(error)) from None
         if reason.is_failure:
             kind = RefusedError if reason.value in _NOT_ALLOWED else ConnectionError
             raise (_VersionError if reason.value in _UNSUPPORTED_VERSION else kind)(f"the broker said: {reason}")
         self.session_present = flags.session_present
         self.window = min(WINDOW, getattr(granted, "ReceiveMaximum", WINDOW))
+        self._largest = getattr(granted, "MaximumPacketSize", _NEVER)
 
 
 async def connect(
@@ -232,8 +249,7 @@ async def connect(
             client.will_set(*will, qos=1, retain=True)
         connection = Connection(client, on_change)
         try:
-            async with asyncio.timeout(_TIMEOUT):
-                await connection.open(broker, persistent)
+            await connection.open(broker, persistent)
             return connection
         except BaseException as error:
             connection.abort()

@@ -8,6 +8,8 @@ from kalmix.adapters.tables import Record, Rejection
 from kalmix.engine.reasons import Reason
 
 MOST_BYTES = 1 << 20  # of a payload or a line
+MOST_MESSAGES = 10_000  # in one payload
+MOST_LEVELS = 32  # of nesting; much more would overflow the stack of whatever prints the message
 _QUOTED = 200
 _LONGEST_WORD = 64
 
@@ -21,16 +23,27 @@ class UnreadableError(ValueError):
         return Rejection(self._reason, str(self), place, self._start)
 
 
+def _is_too_deep(content: Any) -> bool:
+    level = [content]
+    for _ in range(MOST_LEVELS):
+        nests = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        level = [inner for nest in nests for inner in nest if isinstance(inner, dict | list)]
+    return bool(level)
+
+
 def _parse(text: bytes) -> Any:
     if len(text) > MOST_BYTES:
         raise UnreadableError(Reason.TOO_LARGE, f"longer than the limit of {MOST_BYTES} bytes", text)
     try:
-        return orjson.loads(text)
+        content = orjson.loads(text)
     except orjson.JSONDecodeError as error:
         hint = "; JSON has no NaN or Infinity, so send null" if b"NaN" in text or b"Infinity" in text else ""
         raise UnreadableError(
             Reason.MALFORMED, f"not JSON: {error.msg} at character {error.pos + 1}{hint}", text
         ) from None
+    if text.count(b"[") + text.count(b"{") > MOST_LEVELS and _is_too_deep(content):
+        raise UnreadableError(Reason.TOO_LARGE, f"nested deeper than the limit of {MOST_LEVELS} levels", text)
+    return content
 
 
 def read_line(text: bytes) -> Record:
@@ -56,5 +69,7 @@ def read_payload(payload: bytes) -> list[Record]:
     if isinstance(content, dict):
         return [content]
     if isinstance(content, list):
+        if len(content) > MOST_MESSAGES:
+            raise UnreadableError(Reason.TOO_LARGE, f"more than the limit of {MOST_MESSAGES} messages", payload)
         return [item if isinstance(item, dict) else {"value": item} for item in content]
     return [{"value": content}]

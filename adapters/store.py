@@ -23,6 +23,7 @@ _FILE = "kalmix.db"
 _PIECE = 16 << 20  # SQLite refuses a blob over 1 GB
 _ROWS, _BYTES = 4096, 4 << 20  # read at a time
 _MOST_TOPICS = 2_000_000
+_NOT_DAMAGE = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_BUSY")
 
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION};
@@ -84,10 +85,16 @@ class Reader:
         self._database = database
 
     def notes(self) -> dict[str, Any]:
-        return {name: orjson.loads(text) for name, text in self._database.execute("SELECT * FROM notes")}
+        notes = {name: orjson.loads(text) for name, text in self._database.execute("SELECT * FROM notes")}
+        if "client_id" not in notes:
+            raise sqlite3.DatabaseError("its client id is missing")
+        return notes
 
     def marks(self) -> list[Mark]:
-        return [Mark(*row) for row in self._database.execute("SELECT * FROM snapshots ORDER BY id")]
+        marks = [Mark(*row) for row in self._database.execute("SELECT * FROM snapshots ORDER BY id")]
+        if any(None in mark for mark in marks) or not (marks[0].kept if marks else "position" not in self.notes()):
+            raise sqlite3.DatabaseError("a snapshot is missing or incomplete")
+        return marks
 
     def snapshot(self, mark: Mark) -> Snapshot:
         pieces = self._database.execute("SELECT bytes FROM pieces WHERE snapshot = ? ORDER BY number", [mark.id])
@@ -118,23 +125,31 @@ class Reader:
 
 
 @contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    """Turns a failure of the store into what its owner can do about it."""
+    path = folder / _FILE
+    try:
+        yield
+    except (sqlite3.DatabaseError, orjson.JSONDecodeError) as error:
+        if getattr(error, "sqlite_errorname", "").startswith(_NOT_DAMAGE):
+            raise KalmixError(f"{path} cannot be used ({error}); check its permissions and the free space") from None
+        advice = "It is left as it is. Restore the folder from a backup, or move it away to start afresh"
+        raise KalmixError(f"{path} is damaged: {error}. {advice}") from None
+
+
+@contextmanager
 def reading(folder: Path) -> Iterator[Reader]:
     path = folder / _FILE
     if not path.is_file():
         raise KalmixError(f"{folder} is not a Kalmix state folder: it has no {_FILE}")
-    try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, isolation_level=None)) as database:
-            database.execute("BEGIN")
-            if database.execute("PRAGMA application_id").fetchone() != (_APPLICATION,):
-                raise sqlite3.DatabaseError("it is empty, or not a Kalmix store")
-            if (found := database.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
-                raise KalmixError(f"{path} has format {found}, and this Kalmix reads {FORMAT}; upgrade Kalmix")
-            yield Reader(database)
-    except (sqlite3.DatabaseError, orjson.JSONDecodeError) as error:
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_IOERR")):
-            raise KalmixError(f"{path} cannot be opened ({error}); check its permissions and the free space") from None
-        advice = "It is left as it is. Restore the folder from a backup, or move it away to start afresh"
-        raise KalmixError(f"{path} is damaged: {error}. {advice}") from None
+    address = f"{path.resolve().as_uri()}?mode=ro"
+    with explained(folder), closing(sqlite3.connect(address, uri=True, isolation_level=None)) as database:
+        database.execute("BEGIN")
+        if database.execute("PRAGMA application_id").fetchone() != (_APPLICATION,):
+            raise sqlite3.DatabaseError("it is empty, or not a Kalmix store")
+        if (found := database.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
+            raise KalmixError(f"{path} has format {found}, and this Kalmix reads {FORMAT}; upgrade Kalmix")
+        yield Reader(database)
 
 
 class Writer(Reader):
@@ -186,11 +201,10 @@ class Writer(Reader):
         return self._database.execute("SELECT last, retained FROM topics WHERE topic = ?", [topic]).fetchone() or (0, 0)
 
     def size(self) -> int:
-        pages, free, size = (
-            self._database.execute(f"PRAGMA {name}").fetchone()[0]
-            for name in ("page_count", "freelist_count", "page_size")
-        )
-        return int((pages - free) * size)
+        return (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma("page_size")
+
+    def _pragma(self, name: str) -> int:
+        return int(self._database.execute(f"PRAGMA {name}").fetchone()[0])
 
     def drop_before(self, mark: Mark) -> None:
         """Make this snapshot the start of the recording."""
@@ -202,6 +216,5 @@ class Writer(Reader):
 
     def shrink_to(self, size: int) -> None:
         """Give free pages back to the disk while the file is larger than this."""
-        if (excess := self.path.stat().st_size - size) > 0:
-            page = self._database.execute("PRAGMA page_size").fetchone()[0]
-            self._database.executescript(f"PRAGMA incremental_vacuum({excess // page + 1})")
+        if (excess := self._pragma("page_count") - size // self._pragma("page_size")) > 0:
+            self._database.executescript(f"PRAGMA incremental_vacuum({excess})")

@@ -11,6 +11,7 @@ from functools import partial
 
 from kalmix.adapters.journal import Kind, entry
 from kalmix.adapters.mqtt import Broker, Connection, connect
+from kalmix.adapters.store import explained
 from kalmix.adapters.topics import disjoint
 from kalmix.errors import KalmixError
 from kalmix.live.ledger import Ledger
@@ -63,7 +64,8 @@ class Daemon:
                 tasks.append(asyncio.create_task(stay_connected(broker, role, partial(open_one, broker))))
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
+            with explained(self.ledger.store.path.parent):
+                done.pop().result()
         finally:
             for task in tasks:
                 task.cancel()
@@ -89,8 +91,12 @@ class Daemon:
             pattern for name, pipeline in ledger.config.pipelines.items() for pattern in pipeline.all_filters(name)
         )
         filters, before = disjoint([*wanted, topics.control]), ledger.notes.get("filters", [])
+        unwanted = [pattern for pattern in before if pattern not in filters]
+        # Stored first, or a crash could leave the broker with a session or a subscription that we know nothing of.
+        ledger.note("filters", filters + unwanted)
+        await self._persist(ledger.commit)
         try:
-            await connection.subscribe(filters, [pattern for pattern in before if pattern not in filters])
+            await connection.subscribe(filters, unwanted)
         except OSError:
             connection.abort()
             raise
@@ -123,18 +129,23 @@ class Daemon:
         for packet_id, refusal in connection.confirmed:
             publication = outbox.in_flight.pop(packet_id)
             if refusal:
-                self.refused += 1
-                if self.refused.bit_count() == 1:  # ever more rarely
-                    log.error(
-                        "the broker refused to publish",
-                        extra={"topic": publication.topic, "error": refusal, "count": self.refused},
-                    )
+                self._give_up(publication, refusal)
         connection.confirmed.clear()
         if outbox.waiting and _is_open(connection):
-            for _ in range(min(len(outbox.waiting), connection.window - len(outbox.in_flight))):
+            while outbox.waiting and len(outbox.in_flight) < connection.window:
                 publication = outbox.waiting.popleft()
-                outbox.in_flight[connection.publish(publication.topic, publication.payload)] = publication
+                if connection.fits(publication.topic, publication.payload):
+                    outbox.in_flight[connection.publish(publication.topic, publication.payload)] = publication
+                else:
+                    self._give_up(publication, "larger than its packet limit")
             connection.flush()
+
+    def _give_up(self, publication: Publication, why: str) -> None:
+        self.refused += 1
+        if self.refused.bit_count() == 1:  # ever more rarely
+            log.error(
+                "the broker refused to publish", extra={"topic": publication.topic, "error": why, "count": self.refused}
+            )
 
     async def _persist(self, write: Callable[[], object]) -> None:
         """Nothing else is taken, published or acknowledged until this write has succeeded."""
@@ -170,21 +181,25 @@ class Daemon:
                     await self._wake.wait()
         if _is_open(self._input):
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._settle(), _TICK)
+                await asyncio.wait_for(self._settle(ledger.redeliveries.count), _TICK)
         ledger.note_progress()
         await self._persist(partial(ledger.save, time.time()))
 
     async def _step(self) -> None:
         ledger, connection, now = self.ledger, self._input, time.time()
+        ticks = time.monotonic() - self._ticked >= _TICK
+        if ticks:
+            ledger.note_progress()  # before there are new estimates, which under load there always would be
         deliveries = connection.take() if connection else []
         if connection and deliveries:
             ledger.receive(deliveries, connection.session_present, now)
+            if connection.deliveries:
+                asyncio.get_running_loop().call_soon(self._wake.set)
         for source in self._sources:
             if entries := source.poll(now):
                 ledger.take(entries)
                 ledger.note(source.name, source.cursor())
                 asyncio.get_running_loop().call_soon(self._wake.set)  # there may be more
-        ticks = time.monotonic() - self._ticked >= _TICK
         if ticks:
             self._tick(now)
         await self._persist(ledger.commit)
@@ -199,25 +214,24 @@ class Daemon:
             and ledger.redeliveries.settled < ledger.redeliveries.count
             and (not self._settling or self._settling.done())
         ):
-            self._settling = asyncio.create_task(self._settle())
+            self._settling = asyncio.create_task(self._settle(ledger.redeliveries.count))
         if ticks or ledger.snapshot_is_due:
             await self._persist(partial(ledger.tidy, now))
 
     def _tick(self, now: float) -> None:
         # Time in which we could not have heard a sensor is not its silence.
         passed, self._ticked = min(time.monotonic() - self._ticked, 2 * _TICK), time.monotonic()
-        self.ledger.note_progress()
         if self.ledger.engine.needs_ticks and not self.not_ready():
             self.ledger.take([entry(now, Kind.TICK, payload=b"%.3f" % passed)])
 
-    async def _settle(self) -> None:
-        """Learn that the broker has had our acknowledgements.
+    async def _settle(self, count: int) -> None:
+        """Learn that the broker has had our acknowledgements of this many deliveries.
 
         What it sends again comes before its answer to this, and must first be recognised as unsettled.
         """
-        count, repeats, connection = self.ledger.redeliveries.count, self.ledger.skipped, self._input
+        repeats, connection = self.ledger.skipped, self._input
         with contextlib.suppress(OSError):
-            if connection and not self.trouble:
+            if connection:
                 await connection.round_trip()
                 if self.ledger.skipped == repeats and not any(delivery.duplicate for delivery in connection.deliveries):
                     self.ledger.redeliveries.settled = max(count, self.ledger.redeliveries.settled)

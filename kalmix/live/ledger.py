@@ -16,12 +16,12 @@ from kalmix.adapters.json_writer import JsonWriter
 from kalmix.adapters.mqtt import Delivery
 from kalmix.adapters.payloads import MOST_BYTES
 from kalmix.adapters.redelivery import Redeliveries
-from kalmix.adapters.store import Reader, Writer, create_if_absent, reading
+from kalmix.adapters.store import Reader, Writer, create_if_absent, explained, reading
 from kalmix.config import Config
 from kalmix.core import Engine, Tally
 from kalmix.engine.reasons import Reason
 from kalmix.errors import KalmixError
-from kalmix.live.outbox import Outbox, Publication, publications, stored_publications
+from kalmix.live.outbox import Outbox, Publication, publications, report, stored_publications
 from kalmix.live.recording import apply, config_text, rerun, stored_config
 
 OnChange = Literal["stop", "rebuild", "reset"]
@@ -56,11 +56,12 @@ class Ledger:
                 changed = self._recover(reader, on_change)
             self.engine.tally = Tally()
             self.engine.warm_up()
-            self.store = Writer(folder, config.journal.fsync)
-            stack.callback(self.store.close)
-            self._kept_size = self.store.size()
-            if changed:
-                self.save(now, kept=True)
+            with explained(folder):
+                self.store = Writer(folder, config.journal.fsync)
+                stack.callback(self.store.close)
+                self._kept_size = self.store.size()
+                if changed:
+                    self.save(now, kept=True)
             self._resources = stack.pop_all()
 
     def close(self) -> None:
@@ -74,7 +75,7 @@ class Ledger:
         mark = marks[-1]
         snapshot, old = reader.snapshot(mark), stored_config(mark)
         changed = mark.config != config_text(self.config)
-        engine = Engine(old) if changed else self.engine
+        engine, writer = Engine(old) if changed else self.engine, JsonWriter()  # a writer remembers the layouts
         engine.restore(snapshot)
         self.redeliveries.restore(snapshot)
         self.redeliveries.settled, published = self.notes.get("settled", 0), self.notes.get("published", 0)
@@ -84,7 +85,7 @@ class Ledger:
             self._count(entries)
             for outcome in apply(engine, entries):
                 if engine.seq > published:
-                    self.ready += [p for p in publications(old, self._writer, outcome.estimates) if p.seq > published]
+                    self.ready += [p for p in publications(old, writer, outcome.estimates) if p.seq > published]
         if changed:
             self._change_config(reader, engine, on_change)
         self._snapshot_size = mark.size
@@ -144,8 +145,7 @@ class Ledger:
         self._uncommitted += entries
         for outcome in apply(self.engine, entries):
             self.ready += publications(self.config, self._writer, outcome.estimates)
-            for rejection in outcome.rejections(but=Reason.DUPLICATE):
-                self.ready.append(Publication(0, self.config.topics.rejects, rejection.as_json()))
+            self.ready += (report(self.config, rejection) for rejection in outcome.rejections(but=Reason.DUPLICATE))
 
     def commit(self) -> None:
         """May raise sqlite3.Error, and can then be tried again."""

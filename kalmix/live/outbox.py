@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 import orjson
 
 from kalmix.adapters.json_writer import JsonWriter
+from kalmix.adapters.tables import Rejection
 from kalmix.adapters.topics import as_level
 from kalmix.config import Config
 from kalmix.engine.estimates import Estimates
@@ -22,6 +24,7 @@ class Publication(NamedTuple):
     interval: float = 0.0  # the least time between publications on its topic
 
 
+_LONGEST_REPORT = 4096
 _level = lru_cache(1 << 14)(as_level)
 
 
@@ -34,6 +37,14 @@ def publications(config: Config, writer: JsonWriter, blocks: Sequence[Estimates]
             for seq, key, line in zip(block.seq.tolist(), block.keys.tolist(), writer.lines([block]), strict=True):
                 found.append(Publication(seq, template.replace("{key}", _level(key)), line, interval))
     return sorted(found) if len(blocks) > 1 else found
+
+
+def report(config: Config, rejection: Rejection) -> Publication:
+    """Kept short: quoted whole, a message that the broker just allowed would be too large for it."""
+    text = rejection.as_json()
+    if len(text) > _LONGEST_REPORT:
+        text = replace(rejection, detail=rejection.detail[:500], place=rejection.place[:500], message=None).as_json()
+    return Publication(0, config.topics.rejects, text)
 
 
 class Outbox:

@@ -3,11 +3,13 @@
 import asyncio
 import getpass
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from kalmix.adapters.embedded_broker import free_port
 
@@ -74,3 +76,12 @@ async def until(condition, seconds=120):
     async with asyncio.timeout(seconds):
         while not condition():  # noqa: ASYNC110
             await asyncio.sleep(0.01)
+
+
+def kalmix(*arguments):
+    return subprocess.run([*KALMIX, *map(str, arguments)], capture_output=True, timeout=120, check=False)
+
+
+def memory(process, field="VmRSS"):
+    """In bytes, on Linux."""
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process.process.pid}/status").read_text())[1])

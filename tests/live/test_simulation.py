@@ -1,0 +1,121 @@
+"""Seeded crashes, lost connections, repeats and reordering, against the ledger and a model of a broker."""
+
+import itertools
+import random
+import tomllib
+from collections import deque
+
+import pytest
+
+from kalmix.adapters.mqtt import Delivery
+from kalmix.config import parse_config
+from kalmix.live.ledger import Ledger
+from tests.live import scenario
+
+CONFIG = parse_config(tomllib.loads(scenario.CONFIG + "[journal]\nfsync = false\nmax_megabytes = 0.2"))
+
+
+class ModelBroker:
+    def __init__(self, messages, reuses_ids):
+        self.queue, self.in_flight, self._unsent = deque(messages), {}, deque()
+        self._ids = None if reuses_ids else itertools.islice(itertools.cycle(range(1, 1 << 16)), 65_000, None)
+
+    def deliver(self, most):
+        while self.queue and len(self.in_flight) < 40:
+            free = self._ids or (number for number in itertools.count(1) if number not in self.in_flight)
+            packet_id = next(free)
+            self.in_flight[packet_id] = message = self.queue.popleft()
+            self._unsent.append(Delivery(*message, packet_id, False, False))
+        return [self._unsent.popleft() for _ in range(min(most, len(self._unsent)))]
+
+    def reconnect(self):
+        """Everything in flight is flagged, whether or not it ever arrived."""
+        self._unsent = deque(Delivery(*message, number, True, False) for number, message in self.in_flight.items())
+
+
+def shuffled_with_repeats(messages, chance):
+    timed = [(number + chance.uniform(0, 20), message) for number, message in enumerate(messages)]
+    timed += [(at + chance.uniform(0, 200), m) for at, m in timed if b"message_id" in m[1] and chance.random() < 0.2]
+    return [message for _, message in sorted(timed)]
+
+
+def step(ledger, broker, heard, chance, now):
+    """The daemon's order of operations, with a pause wherever it can be cut short."""
+    ledger.note_progress()
+    deliveries = broker.deliver(chance.randint(1, 40))
+    ledger.receive(deliveries, True, now)
+    yield
+    ledger.commit()
+    yield
+    ledger.release(now)
+    for _ in range(min(len(ledger.outbox), chance.randint(0, 60))):
+        heard.add(ledger.outbox.waiting.popleft().payload)
+    for number, delivery in enumerate(deliveries):
+        if number % 15 == 0:
+            yield
+        del broker.in_flight[delivery.packet_id]
+    if chance.random() < 0.2:
+        ledger.save(now)
+    yield
+    ledger.tidy(now)
+
+
+# Where ids are reused at once, events alike can only be told apart by a `message_id`.
+@pytest.mark.parametrize(("reuses_ids", "ids", "alike"), [(False, 0.3, True), (True, 0.3, False), (True, 1, True)])
+@pytest.mark.parametrize("seed", range(4))
+def test_every_message_counts_once(tmp_path, seed, reuses_ids, ids, alike):
+    chance, heard = random.Random(seed), scenario.Heard()
+    messages = shuffled_with_repeats(scenario.stream(1200, seed, ids, alike), chance)
+    broker, ledger, skipped = ModelBroker(messages, reuses_ids), Ledger(CONFIG, tmp_path, 0), 0
+    while broker.queue or broker.in_flight:
+        for _ in step(ledger, broker, heard, chance, 1e9):
+            if (fate := chance.random()) < 0.05:
+                skipped += ledger.skipped
+                ledger.close()
+                ledger = Ledger(CONFIG, tmp_path, 1e9)
+            elif fate < 0.07:
+                ledger.commit()  # the daemon finishes its batch, but the acknowledgements go nowhere
+            else:
+                continue
+            broker.reconnect()
+            break
+    ledger.release(1e9)
+    ledger.close()
+    for publication in ledger.outbox.waiting:
+        heard.add(publication.payload)
+    assert heard.lines() == scenario.uninterrupted(CONFIG, messages)[1]
+    assert skipped + ledger.skipped
+
+
+def test_a_reused_id_is_new_once_its_acknowledgement_is_known_to_have_arrived(tmp_path):
+    event, ledger = Delivery("kalmix/in/coin", b"1", 1, False, False), Ledger(CONFIG, tmp_path, 0)
+    ledger.receive([event, event, event._replace(duplicate=True)], True, 0)
+    assert ledger.engine.accepted == 2
+    ledger.redeliveries.settled = 2
+    ledger.note_progress()
+    ledger.commit()
+    ledger.close()
+    ledger = Ledger(CONFIG, tmp_path, 0)
+    ledger.receive([event._replace(duplicate=True)], True, 0)
+    ledger.close()
+    assert ledger.engine.accepted == 1
+
+
+def test_no_payload_can_stop_the_ledger_or_its_recovery(tmp_path):
+    """One that did would be sent again after each restart."""
+    chance, deep = random.Random(0), "[" * 1020 + "]" * 1020
+    names = ["time", "key", "sensor", "message_id", "pipeline", "reset", "value", "successes", "trials", "r1", "d2"]
+    cells = ["null", "true", "0", "-1", "2.5", "1e308", "-1e308", "5e-324", "9" * 30, "18446744073709551615", '""']
+    cells += ['"rx1"', '"main"', '"t"', '"\\u0000"', '"nan"', '"0001-01-01T00:00+23:59"', "[]", "[1,2]", "{}", deep]
+    cells.append(deep[1000:-1000])
+    topics = ["kalmix/in/main/t", "kalmix/in/coin/%ff%00", "kalmix/in/coin//", "kalmix/control"]
+    ledger = Ledger(CONFIG, tmp_path, 0)
+    for _ in range(3000):
+        fields = (f'"{name}":{chance.choice(cells)}' for name in chance.sample(names, chance.randint(0, 4)))
+        ledger.receive([Delivery(chance.choice(topics), f"{{{','.join(fields)}}}".encode(), 0, False, False)], True, 1)
+    ledger.commit()
+    ledger.close()
+    recovered = Ledger(CONFIG, tmp_path, 1)
+    recovered.save(1)
+    recovered.close()
+    assert recovered.ready == [publication for publication in ledger.ready if publication.seq] != []

@@ -1,0 +1,169 @@
+"""The state folder: damage, the lock, limits, replay and changes of config."""
+
+import json
+import sqlite3
+import tomllib
+from contextlib import closing
+
+import pytest
+
+from kalmix import Engine
+from kalmix.adapters.json_writer import JsonWriter
+from kalmix.adapters.mqtt import Delivery
+from kalmix.config import parse_config
+from kalmix.errors import KalmixError
+from kalmix.live.ledger import Ledger
+from kalmix.live.recording import replay_state
+from tests.live import scenario
+from tests.live.harness import kalmix
+
+DAY = 86400
+LAB = """
+[pipelines.lab]
+kind = "hypothesis"
+prior = { yes = 0.5, no = 0.5 }
+sensors.test.likelihood.positive = { yes = 0.8, no = 0.2 }
+"""
+THREE_WAYS = LAB.replace("no = 0.5", "no = 0.25, maybe = 0.25").replace("no = 0.2 ", "no = 0.2, maybe = 0.2 ")
+POSITIVE = ("kalmix/in/lab", b'{"sensor": "test", "value": "positive"}')
+
+
+def parsed(text):
+    return parse_config(tomllib.loads(text))
+
+
+def run(config, folder, messages, now=0, on_change="stop", retained=False, resumed=True):
+    """A daemon's life, ended by a crash. Returns the estimates of these messages."""
+    lines = []
+    with closing(Ledger(parsed(config), folder, now, on_change)) as ledger:
+        for start in range(0, len(messages), 100):
+            ledger.ready.clear()
+            ledger.receive([Delivery(*m, 0, False, retained) for m in messages[start : start + 100]], resumed, now)
+            lines += [publication.payload for publication in ledger.ready]
+            ledger.ready.clear()
+            ledger.note_progress()
+            ledger.commit()
+            ledger.tidy(now)
+    return lines
+
+
+def replayed(config, folder):
+    said = []
+    outcomes = replay_state(folder, Engine(parsed(config)), said.append)
+    return [line for outcome in outcomes for line in JsonWriter().lines(outcome.estimates)], " ".join(said)
+
+
+def belief(lines):
+    return json.loads(lines[-1])["posterior"]["yes"]
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(statement)
+
+
+DAMAGE = {
+    "emptied": lambda path: path.write_bytes(b""),
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:20_000]),
+    "overwritten": lambda path: path.write_bytes(b"not a database" * 500),
+    "a flipped payload": lambda path: path.write_bytes(path.read_bytes().replace(b'"positive"}', b'"negative"}', 1)),
+    "a flipped snapshot": lambda path: path.write_bytes(path.read_bytes().replace(b"NUMPY", b"LUMPY", 1)),
+    "a config that is not text": lambda path: execute(path, "UPDATE snapshots SET config = NULL"),
+    "a missing entry": lambda path: execute(path, "DELETE FROM journal WHERE position = 7"),
+    "a missing end": lambda path: execute(path, "DELETE FROM journal WHERE position > 7"),
+    "no snapshot": lambda path: execute(path, "DELETE FROM snapshots"),
+    "no notes": lambda path: execute(path, "DELETE FROM notes"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_store_is_reported_and_left_as_it_is(tmp_path, damage):
+    run(LAB, tmp_path, [POSITIVE] * 300)
+    DAMAGE[damage](path := tmp_path / "kalmix.db")
+    before = path.read_bytes()
+    with pytest.raises(KalmixError, match=r"is damaged.*left as it is"):
+        run(LAB, tmp_path, [POSITIVE])
+    assert path.read_bytes() == before
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    run(LAB, tmp_path, [POSITIVE])
+    execute(tmp_path / "kalmix.db", "PRAGMA user_version = 2")
+    with pytest.raises(KalmixError, match=r"has format 2.*upgrade"):
+        run(LAB, tmp_path, [])
+
+
+def test_a_second_daemon_is_refused(tmp_path):
+    (config := tmp_path / "config.toml").write_text(LAB)
+    with closing(Ledger(parsed(LAB), tmp_path, 0)):
+        second = kalmix("run", config, "--state", tmp_path, "--broker", "none", "--follow", tmp_path / "log", "-o", "-")
+    assert second.returncode == 1
+    assert b"another daemon is using" in second.stderr and b"Traceback" not in second.stderr
+
+
+@pytest.mark.parametrize(("limit", "pause"), [("max_megabytes = 0.6", 0), ("max_megabytes = 0.001", 0), ("", 9 * DAY)])
+def test_limits_leave_what_recovery_and_replay_need(tmp_path, limit, pause):
+    config, messages, live = f"{scenario.CONFIG}[journal]\nfsync = false\n{limit}", scenario.stream(8000, 4, 0), []
+    for life in range(8):
+        live += run(config, tmp_path, messages[1000 * life : 1000 * (life + 1)], life * pause)
+    assert live == scenario.uninterrupted(parsed(config), messages)[1]
+    lines, said = replayed(config, tmp_path)
+    assert "pruned" in said and len(lines) < len(live) and lines == live[len(live) - len(lines) :]
+    if pause:
+        assert len(lines) >= 4000  # all that is under 30 days old
+    elif "0.6" in limit:
+        assert lines and (tmp_path / "kalmix.db").stat().st_size < 700_000
+
+
+def test_a_retained_message_counts_when_it_is_new(tmp_path):
+    other = (POSITIVE[0], b'{"sensor": "test", "value": "positive", "n": 2}')
+    counted = [len(run(LAB, tmp_path, [m], retained=True, resumed=False)) for m in (POSITIVE, POSITIVE, other, other)]
+    assert counted == [1, 0, 1, 0]
+
+
+def test_new_likelihoods_and_sensors_keep_the_belief(tmp_path):
+    changed = LAB.replace("sensors.", "sensors.added.likelihood.on = { yes = 0.6, no = 0.4 }\nsensors.")
+    changed = changed.replace("yes = 0.8, no = 0.2", "yes = 0.9, no = 0.1")
+    live = run(LAB, tmp_path, [POSITIVE]) + run(changed, tmp_path, [POSITIVE])
+    assert belief(live) == pytest.approx(36 / 37)
+    assert replayed(changed, tmp_path) == (live, "")
+    lines, said = replayed(LAB, tmp_path)
+    assert belief(lines) == pytest.approx(16 / 17) and "another config" in said
+
+
+def test_new_sigmas_keep_the_tracks(tmp_path):
+    messages, changed = scenario.stream(1000, 5, 0), scenario.CONFIG.replace("range = 30.0", "range = 30.001")
+    live = run(scenario.CONFIG, tmp_path, messages[:900]) + run(changed, tmp_path, messages[900:])
+    _, unchanged = scenario.uninterrupted(parsed(scenario.CONFIG), messages)
+    assert live != unchanged
+    ours, theirs = ([json.loads(line).get("x", 0) for line in lines] for lines in (live, unchanged))
+    assert ours == pytest.approx(theirs, abs=0.1)
+    assert replayed(changed, tmp_path) == (live, "")
+
+
+@pytest.mark.parametrize(("choice", "expected"), [("rebuild", 64 / 65), ("reset", 4 / 5)])
+def test_other_hypotheses_need_a_choice(tmp_path, choice, expected):
+    coin, toss = '[pipelines.coin]\nkind = "proportion"', ("kalmix/in/coin", b"1")
+    live = run(LAB + coin, tmp_path, [toss, POSITIVE, POSITIVE])
+    execute(tmp_path / "kalmix.db", "DELETE FROM notes WHERE name = 'published'")  # so the old ones are made again
+    with pytest.raises(KalmixError, match=r"(?s)lab: hypotheses.*--on-change rebuild.*--on-change reset"):
+        run(THREE_WAYS + coin, tmp_path, [])
+    live += run(THREE_WAYS + coin, tmp_path, [toss, POSITIVE], on_change=choice)
+    assert json.loads(live[3])["parameters"]["alpha"] == 3
+    assert "maybe" in json.loads(live[-1])["posterior"]
+    assert belief(live) == pytest.approx(expected) and json.loads(live[-1])["seq"] == 5
+    assert replayed(THREE_WAYS + coin, tmp_path) == (live, "")
+
+
+@pytest.mark.xfail(strict=True, reason="JsonWriter keeps a pipeline's first layout")
+def test_the_replay_command_follows_a_change_of_hypotheses(tmp_path):
+    live = run(LAB, tmp_path, [POSITIVE]) + run(THREE_WAYS, tmp_path, [POSITIVE], on_change="reset")
+    (config := tmp_path / "config.toml").write_text(THREE_WAYS)
+    assert kalmix("replay", config, tmp_path).stdout.splitlines() == live
+
+
+def test_other_modes_or_a_missing_pipeline_stop_the_daemon(tmp_path):
+    run(scenario.CONFIG, tmp_path, scenario.stream(50, 6))
+    for changed, why in ((scenario.CONFIG.replace("modes.left", "modes.port"), "main: modes"), (LAB, "no longer in")):
+        with pytest.raises(KalmixError, match=why):
+            run(changed, tmp_path, [])
