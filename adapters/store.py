@@ -26,9 +26,9 @@ _MOST_TOPICS = 2_000_000
 _NOT_DAMAGE = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_BUSY")
 
 _SCHEMA = f"""
+PRAGMA auto_vacuum = INCREMENTAL; -- first, because it has no effect once anything is written
 PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {FORMAT};
-PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
 CREATE TABLE notes (name TEXT PRIMARY KEY, json BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE journal (position INTEGER PRIMARY KEY, time REAL, kind INTEGER, topic TEXT, payload BLOB,

@@ -59,7 +59,6 @@ class Ledger:
             with explained(folder):
                 self.store = Writer(folder, config.journal.fsync)
                 stack.callback(self.store.close)
-                self._kept_size = self.store.size()
                 if changed:
                     self.save(now, kept=True)
             self._resources = stack.pop_all()
@@ -172,14 +171,14 @@ class Ledger:
         self._snapshot_size = self.store.save(snapshot, now, config_text(self.config), kept, self.redeliveries.topics)
         self.redeliveries.topics, self._unsaved = {}, 0
         if kept:
-            self._kept_size = self.store.size()
+            self.note("kept_size", self.store.size())  # stored, or frequent restarts would put off pruning for ever
 
     def tidy(self, now: float) -> None:
         """Take a snapshot when one is due, and hold the store to its limits. The newest snapshot always stays."""
         most, oldest = self.config.journal.max_megabytes * 1e6, self.config.journal.max_days * _DAY
         marks = self.store.marks()
         last_kept = next(mark for mark in reversed(marks) if mark.kept)
-        grown = self.store.size() - self._kept_size > max(most / _SEGMENTS, 2 * self._snapshot_size)
+        grown = self.store.size() - self.notes.get("kept_size", 0) > max(most / _SEGMENTS, 2 * self._snapshot_size)
         if self.store.position > last_kept.position and (grown or now - last_kept.time > oldest / _SEGMENTS):
             self.save(now, kept=True)
         elif self.snapshot_is_due:
@@ -188,7 +187,7 @@ class Ledger:
         while len(marks) > 1 and (self.store.size() > most or now - marks[1].time > oldest):
             size = self.store.size()
             self.store.drop_before(marks[1])
-            self._kept_size -= size - self.store.size()
+            self.note("kept_size", self.notes.get("kept_size", 0) - size + self.store.size())
             self.store.shrink_to(int(most))
             del marks[0]
 

@@ -101,18 +101,25 @@ def test_a_second_daemon_is_refused(tmp_path):
     assert b"another daemon is using" in second.stderr and b"Traceback" not in second.stderr
 
 
-@pytest.mark.parametrize(("limit", "pause"), [("max_megabytes = 0.6", 0), ("max_megabytes = 0.001", 0), ("", 9 * DAY)])
+@pytest.mark.parametrize(("limit", "pause"), [("max_megabytes = 2", 0), ("max_megabytes = 0.001", 0), ("", 9 * DAY)])
 def test_limits_leave_what_recovery_and_replay_need(tmp_path, limit, pause):
-    config, messages, live = f"{scenario.CONFIG}[journal]\nfsync = false\n{limit}", scenario.stream(8000, 4, 0), []
+    config, messages, live = f"{scenario.CONFIG}[journal]\nfsync = false\n{limit}", scenario.stream(16_000, 4, 0), []
     for life in range(8):
-        live += run(config, tmp_path, messages[1000 * life : 1000 * (life + 1)], life * pause)
+        live += run(config, tmp_path, messages[2000 * life : 2000 * (life + 1)], life * pause)
     assert live == scenario.uninterrupted(parsed(config), messages)[1]
     lines, said = replayed(config, tmp_path)
     assert "pruned" in said and len(lines) < len(live) and lines == live[len(live) - len(lines) :]
     if pause:
-        assert len(lines) >= 4000  # all that is under 30 days old
-    elif "0.6" in limit:
-        assert lines and (tmp_path / "kalmix.db").stat().st_size < 700_000
+        assert len(lines) >= 8000  # all that is under 30 days old
+    elif limit.endswith("2"):
+        assert lines and (tmp_path / "kalmix.db").stat().st_size <= 2_000_000
+
+
+def test_a_lowered_size_limit_gives_space_back(tmp_path):
+    run(LAB, tmp_path, [POSITIVE] * 5000)
+    assert (tmp_path / "kalmix.db").stat().st_size > 400_000
+    run(LAB + "[journal]\nmax_megabytes = 0.1", tmp_path, [POSITIVE])
+    assert (tmp_path / "kalmix.db").stat().st_size <= 100_000
 
 
 def test_a_retained_message_counts_when_it_is_new(tmp_path):

@@ -1,0 +1,154 @@
+"""The durable daemon beside a plain script, through Mosquitto at QoS 1. Linux only: `python -m benchmarks.live`."""
+
+import asyncio
+import os
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Any
+
+import orjson
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.workload import CONFIG, messages
+from kalmix.adapters.mqtt import Broker, Delivery, connect
+from kalmix.config import load_config
+from kalmix.live.ledger import Ledger
+from tests.live.clients import Collector, flood, outsider
+from tests.live.harness import Mosquitto, Process, daemon, memory, until
+
+KEYS, PINGS = 1000, 300
+TOPIC = "kalmix/in/main"
+SOAK_ROUNDS, SOAK_ROUND = 24, 10_000
+
+
+def on_wire(records: list[dict[str, Any]]) -> list[tuple[str, bytes]]:
+    return [(TOPIC, orjson.dumps(record)) for record in records]
+
+
+def processor_time(process: Process) -> float:
+    fields = Path(f"/proc/{process.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+@asynccontextmanager
+async def serving(plain: bool, settings: str = "") -> AsyncIterator[tuple[int, Process]]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (config := folder / "config.toml").write_text(CONFIG.read_text().replace("outliers =", f"{settings}outliers ="))
+        broker = Mosquitto(folder, "allow_anonymous true\nmax_inflight_messages 1000").start()
+        script = Process([sys.executable, "-m", "benchmarks.plain_script", CONFIG, broker.port], folder / "script.log")
+        server = script if plain else daemon(folder, config, broker.url)
+        try:
+            async with outsider(broker.port) as outside:
+                server.start()
+                await outside.status(b"online")
+            yield broker.port, server
+        finally:
+            server.kill()
+            broker.kill()
+
+
+async def race(plain: bool, count: int) -> tuple[float, float, float]:
+    """Messages a second, the server's processor seconds for each, and the median seconds to an answer."""
+    load, waits = on_wire(messages(KEYS + PINGS + count, KEYS)), []
+    answers: asyncio.Queue[float] = asyncio.Queue()
+    async with serving(plain) as (port, server):
+        collector = await Collector(port, lambda _: answers.put_nowait(time.perf_counter())).connect()
+        await flood(port, load[:KEYS])
+        for _ in range(KEYS):
+            await answers.get()
+
+        sender = await connect(Broker("127.0.0.1", port), "sender")
+        for message in load[KEYS : KEYS + PINGS]:
+            await asyncio.sleep(0.01)
+            sender.publish(*message)
+            start = time.perf_counter()
+            sender.flush()
+            waits.append(await answers.get() - start)
+        await sender.close()
+
+        # The load is queued first, so that making it takes no processor from the server.
+        server.process.send_signal(signal.SIGSTOP)
+        await flood(port, load[KEYS + PINGS :])
+        used, start = processor_time(server), time.perf_counter()
+        server.process.send_signal(signal.SIGCONT)
+        await until(lambda: answers.qsize() >= count)
+        seconds, used = time.perf_counter() - start, processor_time(server) - used
+        await collector.close()
+    return count / seconds, used / count, statistics.median(waits)
+
+
+def churn(rounds: int) -> Iterator[list[tuple[str, bytes]]]:
+    """In each round every key is new."""
+    records = messages(SOAK_ROUND, SOAK_ROUND // 2)
+    for number in range(rounds):
+        now = time.time()
+        yield on_wire([r | {"key": f"{number}-{r['key']}", "time": now + r["time"] / 100} for r in records])
+
+
+async def soak() -> list[int]:
+    """The daemon's resident memory after each round."""
+    sizes: list[int] = []
+    ended = 0
+
+    def hear(payload: bytes) -> None:
+        nonlocal ended
+        ended += b'"ended"' in payload
+
+    async with serving(False, "lateness = 0.5\nend_after = 1.5\n") as (port, server):
+        collector = await Collector(port, hear).connect()
+        for load in churn(SOAK_ROUNDS):
+            await flood(port, load)
+            await until(lambda: ended >= len(sizes) * SOAK_ROUND // 2)  # so two rounds at most are alive
+            sizes.append(memory(server))
+        await collector.close()
+    return sizes
+
+
+def restarts(lengths: tuple[int, ...]) -> Iterator[tuple[int, float]]:
+    """The seconds that recovery takes after a crash, at its worst: just before a snapshot is due."""
+    config, records, sent = load_config(CONFIG), messages(KEYS, KEYS), 0
+    with tempfile.TemporaryDirectory() as name:
+        for length in lengths:
+            with closing(Ledger(config, Path(name), time.time())) as ledger:
+                while sent < length or not ledger.snapshot_is_due:
+                    if ledger.snapshot_is_due:
+                        ledger.tidy(time.time())
+                    load = on_wire([record | {"time": sent / KEYS} for record in records])
+                    ledger.receive([Delivery(*message, 0, False, False) for message in load], True, time.time())
+                    ledger.ready.clear()
+                    ledger.note_progress()
+                    ledger.commit()
+                    sent += KEYS
+            start = time.perf_counter()
+            Ledger(config, Path(name), time.time()).close()
+            yield sent, time.perf_counter() - start
+
+
+def main() -> None:
+    table = Table("multistatic, 1,000 keys, QoS 1", "Kalmix", "plain script", "ratio", "target")
+    ours, theirs = asyncio.run(race(False, 50_000)), asyncio.run(race(True, 8000))
+    rows = (
+        ("messages a second", 1, "4 or more"),
+        ("CPU us a message", 1e6, ""),
+        ("median latency, us", 1e6, "2 or less"),
+    )
+    for (name, scale, target), a, b in zip(rows, ours, theirs, strict=True):
+        table.add_row(name, f"{a * scale:,.0f}", f"{b * scale:,.0f}", f"{a / b:.2f}", target)
+    sizes = asyncio.run(soak())
+    for rounds in (SOAK_ROUNDS // 3, 2 * SOAK_ROUNDS // 3, SOAK_ROUNDS):
+        table.add_row(f"MB after {rounds * SOAK_ROUND // 2:,} keys", f"{sizes[rounds - 1] / 1e6:.0f}", "", "", "flat")
+    for length, seconds in restarts((1, 500_000)):
+        table.add_row(f"recovery, s, {length:,} entries", f"{seconds:.2f}", "", "", "flat")
+    Console(width=100).print(table)
+
+
+if __name__ == "__main__":
+    main()
