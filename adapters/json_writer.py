@@ -111,6 +111,7 @@ def _buffer(text: bytes) -> Bytes:
 
 class _Template:
     def __init__(self, pipeline: str, layout: Layout) -> None:
+        self._layout = layout  # kept alive, as its id finds this template
         self._pieces = bytearray()
         self._steps: list[list[int]] = []
         self._add(b'{"time":', 0)
@@ -141,13 +142,13 @@ class _Template:
 
 class JsonWriter:
     def __init__(self) -> None:
-        self._templates: dict[str, _Template] = {}
+        self._templates: dict[int, _Template] = {}
         self._out = np.empty(0, np.uint8)
 
     def _block(self, estimates: Estimates) -> memoryview:
-        template = self._templates.get(estimates.pipeline)
+        template = self._templates.get(id(estimates.layout))
         if template is None:
-            template = self._templates[estimates.pipeline] = _Template(estimates.pipeline, estimates.layout)
+            template = self._templates[id(estimates.layout)] = _Template(estimates.pipeline, estimates.layout)
         numbers = np.ascontiguousarray(estimates.numbers[:, TIME:])
         digits = _buffer(orjson.dumps(numbers.ravel(), option=orjson.OPT_SERIALIZE_NUMPY))
         seqs = _buffer(orjson.dumps(np.ascontiguousarray(estimates.seq), option=orjson.OPT_SERIALIZE_NUMPY))
@@ -164,7 +165,10 @@ class JsonWriter:
         lines = [line for block in blocks for line in bytes(self._block(block)).splitlines()]
         if len(blocks) < 2:
             return lines
-        return [lines[index] for index in np.argsort(np.concatenate([block.seq for block in blocks])).tolist()]
+        return [
+            lines[index]
+            for index in np.argsort(np.concatenate([block.seq for block in blocks]), kind="stable").tolist()
+        ]
 
     def text(self, blocks: Sequence[Estimates]) -> bytes | memoryview:
         """JSON Lines, good until the next call."""

@@ -6,8 +6,9 @@ that the messages agree on. It follows small steps at once, and a leap only when
 
 import math
 
-from kalmix.engine.compiled.jit import inline
+from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import FLOAT, INT, Ref, struct
+from kalmix.engine.history import NONE, place_of, reaches
 
 CLOCK = struct(
     elapsed=FLOAT,
@@ -21,6 +22,7 @@ CLOCK = struct(
     run_last=FLOAT,
 )
 _WITNESSES = 3
+_UNSET_CLOCK = 1e9  # a clock that was never set counts from 1970 or 2000
 
 
 @inline
@@ -56,3 +58,21 @@ def observe(clock: Ref, message: Ref) -> None:
         _move(clock, message, min(time, clock.run_last + clock.near))
         clock.steady = 0
     clock.run_last = time
+
+
+@routine
+def exposes_wild_head(book: Ref, chain: Ref, message: Ref) -> bool:
+    """Whether a message that seems too late shows, rather, that its key was dragged ahead."""
+    near = book.ledger.clock.near
+    head = book.nodes[chain.head]
+    if abs(head.time - message.arrival) <= book.lateness:
+        return False
+    if abs(message.time - message.arrival) <= book.lateness:
+        return True
+    before = place_of(book, chain, message.time)
+    if before == NONE:  # a key of one message has no better claim than this one
+        unset = message.time < _UNSET_CLOCK <= head.time < 2e9
+        return bool(chain.count == 1 and head.time - message.time > near and not unset)
+    node = book.nodes[before]
+    resumes = 0.0 < message.time - node.time <= near < book.nodes[node.next].time - message.time
+    return bool(resumes and reaches(book, chain, message.time))

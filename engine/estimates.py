@@ -18,6 +18,7 @@ class Estimates:
     keys: NDArray[np.object_]
     rows: NDArray[np.int64]  # of the messages that they answer
     seq: NDArray[np.int64]
+    events: "Estimates | None" = None  # their rows are indexes into these estimates, whose `seq` they share
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -37,7 +38,11 @@ class Estimates:
                 pending += [(f"{name}.{part}", inner) for part, inner in shape.items()][::-1]
             elif isinstance(shape, Choice):
                 options = np.array(shape.options, bool if isinstance(shape.options[0], bool) else object)
-                table[name] = options[self.numbers[:, shape.column].astype(np.intp)]
+                chosen = self.numbers[:, shape.column]
+                missing = np.isnan(chosen)
+                table[name] = (np.append(options, None) if missing.any() else options)[
+                    np.where(missing, -1, chosen).astype(np.intp)
+                ]
             elif isinstance(shape, int):
                 table[name] = self.numbers[:, shape]
             else:

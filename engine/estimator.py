@@ -1,6 +1,6 @@
 """What every estimator kind offers, and the shape of what it answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -26,6 +26,21 @@ Shape = int | Choice | list["Shape"] | Mapping[str, "Shape"]
 Layout = Mapping[str, Shape]  # an estimate's fields, with a column at each leaf. A field that is NaN is left out
 
 
+def leaves(shape: Shape, path: str = "") -> Iterator[tuple[str, int | Choice]]:
+    """Each leaf with its dotted path."""
+    if isinstance(shape, int | Choice):
+        yield path, shape
+    else:
+        for name, part in enumerate(shape) if isinstance(shape, list) else shape.items():
+            yield from leaves(part, f"{path}.{name}" if path else str(name))
+
+
+class Slots(Protocol):
+    slots: int  # every slot is below this
+
+    def get(self, key: str, default: int, /) -> int: ...
+
+
 class Estimator(Protocol):
     """Beliefs by slot. It reads messages from the inbox that it was made with, and marks there those it rejects.
 
@@ -33,13 +48,18 @@ class Estimator(Protocol):
     """
 
     layout: Layout
+    width: int  # the columns that the layout uses; any after them are the estimator's own
+    headline: str  # the path of the figure that matters most
     needs_ticks: bool
 
-    def feed(self, slots: int) -> Floats:
-        """Take the screened inbox, whose slots are all below `slots`."""
+    def feed(self, keys: Slots) -> Floats:
+        """Take the screened inbox."""
 
     def tick(self, seconds: float, now: float) -> Floats:
         """Let live time pass; `now` is the wall clock."""
+
+    def restate(self) -> Floats:
+        """The present estimate of each belief that is kept for ever, for a consumer that has lost them."""
 
     def vacant(self, slots: list[int]) -> list[int]:
         """Those of `slots` that hold no belief, and any that have lost theirs since the last call."""

@@ -8,12 +8,16 @@ costs no copy and no delay.
 
 import math
 
+import numpy as np
+
 from kalmix.engine.compiled.jit import inline
-from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Ref, array, struct, table
+from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Memory, Ref, array, struct, table
+from kalmix.engine.estimator import Snapshot
 
 NONE = 0  # row 0 of each pool is never handed out, so zeroed memory is an empty history
 MOST_NODES = 4096  # of one key; beyond it the rewind reaches back less than `lateness`
 _CHECKPOINT_NODES = 64
+_POOLS = {"nodes": "node_pool", "states": "state_pool"}
 
 POOL = struct(top=INT, free=INT)
 CHAIN = struct(first=INT, head=INT, base=INT, next_base=INT, count=INT, unmarked=INT, marked_at=FLOAT)
@@ -33,6 +37,28 @@ def history_fields(state: Dtype) -> dict[str, Dtype]:
         "state_pool": POOL,
         "lateness": FLOAT,
     }
+
+
+def reserve_history(book: Memory, messages: int) -> None:
+    for name, pool in _POOLS.items():
+        used = int(book[pool]["top"]) + 1
+        book.reserve(name, used + 2 * messages, used)
+
+
+def history_snapshot(book: Memory) -> Snapshot:
+    pools = {pool: book[pool] for pool in _POOLS.values()}
+    return pools | {name: book.tables[name][: book[pool]["top"] + 1] for name, pool in _POOLS.items()}
+
+
+def restore_history(book: Memory, snapshot: Snapshot, same_wiring: bool) -> None:
+    """With other wiring the kept messages cannot be read, so `keep_only_head` must then be called for each key."""
+    nodes = np.zeros(len(snapshot["nodes"]), book.tables["nodes"].dtype)
+    names = [name for name in nodes.dtype.names or () if same_wiring or name != "values"]
+    nodes[names] = snapshot["nodes"][names]
+    book.bind("nodes", nodes)
+    book.bind("states", snapshot["states"].copy())
+    for pool in _POOLS.values():
+        book[pool] = snapshot[pool]
 
 
 @inline
@@ -98,6 +124,14 @@ def _first_checkpoint(book: Ref, chain: Ref, index: int) -> int:
 
 
 @inline
+def _drop_before(book: Ref, chain: Ref, keep: int) -> None:
+    while chain.first != keep:
+        index, chain.first = chain.first, book.nodes[chain.first].next
+        _release(book, chain, index)
+    book.nodes[keep].previous = NONE
+
+
+@inline
 def _advance_base(book: Ref, chain: Ref) -> None:
     if chain.base != NONE:
         _release_state(book, book.nodes[chain.base])
@@ -110,10 +144,7 @@ def _advance_base(book: Ref, chain: Ref) -> None:
         if before == NONE or (kept >= book.states[base.state].window and book.nodes[before].time < base.time):
             break
         keep = before
-    while chain.first != keep:
-        index, chain.first = chain.first, book.nodes[chain.first].next
-        _release(book, chain, index)
-    book.nodes[keep].previous = NONE
+    _drop_before(book, chain, keep)
 
 
 @inline
@@ -167,13 +198,24 @@ def rewind(book: Ref, chain: Ref, index: int) -> tuple[int, int]:
 
 
 @inline
+def supersede(book: Ref, chain: Ref) -> int:
+    """In place of `adopt_head` where order does not matter: the head takes the state, and nothing else is kept."""
+    head = book.nodes[chain.head]
+    if head.previous == NONE:
+        head.state = _take_state(book)
+        return NONE
+    head.state, book.nodes[head.previous].state = book.nodes[head.previous].state, NONE
+    _drop_before(book, chain, chain.head)
+    chain.base, chain.next_base = chain.head, NONE
+    return int(head.state)
+
+
+@inline
 def keep_only_head(book: Ref, chain: Ref, columns: int) -> None:
     """Forget the messages and keep the state that they led to."""
-    while chain.first != chain.head:
-        dropped, chain.first = chain.first, book.nodes[chain.first].next
-        _release(book, chain, dropped)
+    _drop_before(book, chain, chain.head)
     head = book.nodes[chain.head]
-    chain.base, chain.next_base, head.previous = chain.head, NONE, NONE
+    chain.base, chain.next_base = chain.head, NONE
     head.sensor = head.sensor_stop = head.readings = book.states[head.state].window = 0
     for column in range(columns):
         head.values[column] = math.nan

@@ -86,6 +86,9 @@ class Inbox:
         fields = self.memory.tables["sensors"]["fields"]
         return np.stack([fields["quantity"], fields["column"]])
 
+    def is_wired_as(self, wiring: NDArray[np.int64], sensors: Sequence[int]) -> bool:
+        return list(sensors) == list(range(len(sensors))) and np.array_equal(wiring, self.wiring())
+
     def screen(self) -> None:
         """Settle each message's time and sensors, and reject what no estimator should see."""
         _screen(self.memory)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from kalmix.engine.compiled.jit import inline, routine
+from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.lanes import Number, anywhere, where
-from kalmix.engine.compiled.struct import FLOAT, Dtype, Memory, Ref, array, struct
+from kalmix.engine.compiled.struct import FLOAT, Dtype, Ref, array, struct
 from kalmix.engine.estimator import Floats
 
 _TAYLOR_TERMS = 9
@@ -34,11 +35,17 @@ class Switching:
         return cls(np.array([_nearest_rates(row, i) for i, row in enumerate(_logarithm(matrix))]) / interval,
                    matrix, interval)  # fmt: skip
 
-    def write(self, memory: Memory) -> None:
-        """Fill the `switching` field of a struct."""
-        fields = memory["switching"]
+    @classmethod
+    def toward(cls, prior: Sequence[float], half_life: float) -> "Switching":
+        return cls((np.array(prior) / sum(prior) - np.eye(len(prior))) * np.log(2) / half_life)
+
+    def write(self, fields: Any) -> None:
+        """Fill a struct of `switching_dtype`, or a mapping with the same names."""
         fields["generator"], fields["rate"] = self.generator, -self.generator.diagonal().min()
-        fields["interval"], fields["matrix"] = self.interval, 0.0 if self.matrix is None else self.matrix
+        fields["interval"], fields["matrix"] = (
+            self.interval,
+            0.0 * self.generator if self.matrix is None else self.matrix,
+        )
 
 
 def _logarithm(matrix: Floats) -> Floats:
@@ -70,8 +77,7 @@ def switching_dtype(count: int, number: Dtype) -> Dtype:
 
 
 @inline
-def _multiply(chain: Ref, left: Ref, right: Ref) -> None:
-    count = len(chain.p)
+def _multiply(chain: Ref, left: Ref, right: Ref, count: int) -> None:
     for i in range(count):
         for j in range(count):
             total = left[i, 0] * right[0, j]
@@ -80,10 +86,9 @@ def _multiply(chain: Ref, left: Ref, right: Ref) -> None:
             chain.product[i, j] = total
 
 
-@routine
-def transition(chain: Ref, dt: Number) -> None:
+@inline
+def transition(chain: Ref, dt: Number, count: int) -> None:
     """Set `chain.p[l, m]`, the chance of going from mode l to m in dt: a short step raised to a power."""
-    count = len(chain.p)
     multiple = np.floor(dt / chain.interval + 0.5)
     whole = abs(dt - multiple * chain.interval) <= _TIME_SLACK  # never, with no interval
     power = where(whole, multiple, 1.0)
@@ -96,7 +101,7 @@ def transition(chain: Ref, dt: Number) -> None:
             chain.base[i, j] = chain.p[i, j] = 1.0 if i == j else 0.0
     if anywhere(~whole):
         for term in range(_TAYLOR_TERMS, 0, -1):  # expm by Horner's rule
-            _multiply(chain, chain.generator, chain.base)
+            _multiply(chain, chain.generator, chain.base, count)
             factor = dt / (power * term)
             for i in range(count):
                 for j in range(count):
@@ -109,14 +114,14 @@ def transition(chain: Ref, dt: Number) -> None:
         half = np.floor(power * 0.5)
         odd = power > half * 2.0
         if anywhere(odd):
-            _multiply(chain, chain.p, chain.base)
+            _multiply(chain, chain.p, chain.base, count)
             for i in range(count):
                 for j in range(count):
                     chain.p[i, j] = where(odd, chain.product[i, j], chain.p[i, j])
         power = half
         if not anywhere(power > 0.0):
             break
-        _multiply(chain, chain.base, chain.base)
+        _multiply(chain, chain.base, chain.base, count)
         for i in range(count):
             for j in range(count):
                 chain.base[i, j] = chain.product[i, j]

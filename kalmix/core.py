@@ -18,7 +18,7 @@ from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import Floats, Snapshot
 from kalmix.engine.inbox import all_in_seconds
 from kalmix.engine.reasons import Reason
-from kalmix.errors import nearest
+from kalmix.errors import ConfigError, nearest
 from kalmix.outcome import Outcome
 from kalmix.pipeline import Pipeline
 from kalmix.routing import Router
@@ -30,6 +30,7 @@ _TABLE_CHUNK = 4096  # rows at a time, so that a chunk's messages and estimates 
 class Tally:
     accepted: int = 0
     estimates: int = 0
+    events: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
 
 
@@ -44,6 +45,7 @@ class Engine:
         self.pipelines = {name: Pipeline(name, settings) for name, settings in self.config.pipelines.items()}
         self.tally = Tally()
         self.on_reject: Callable[[Rejection], object] | None = None
+        self.on_event: Callable[[dict[str, Any]], object] | None = None
         self.seq = 0
         self._router = Router(list(self.pipelines.values()))
         self._json = JsonWriter()
@@ -63,7 +65,11 @@ class Engine:
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
-        return cls(load_config(path))
+        config = load_config(path)
+        try:
+            return cls(config)
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
 
     def feed(self, message: Mapping[str, Any]) -> list[dict[str, Any]]:
         """The estimates that one message leads to, as they would be published."""
@@ -109,6 +115,10 @@ class Engine:
     def reset(self, pipeline: str, key: str) -> list[Estimates]:
         """Forget one key's belief. A track gets its `ended` estimate."""
         return self._number(self.pipelines[pipeline].reset(key))
+
+    def restate(self) -> list[Estimates]:
+        """A fresh estimate of every evidence belief, for a consumer that has lost them."""
+        return self._number([pipeline.restate() for pipeline in self.pipelines.values()])
 
     def snapshot(self) -> Snapshot:
         """The whole state, as arrays of plain numbers. They are views, so copy or store them before feeding more."""
@@ -172,6 +182,12 @@ class Engine:
             seq[np.argsort(np.concatenate([block.rows for block in blocks]), kind="stable")] = seq.copy()
         for block in blocks:
             block.seq, seq = seq[: len(block)], seq[len(block) :]
+            if block.events:
+                block.events.seq = block.seq[block.events.rows]
+                self.tally.events += len(block.events)
+        if self.on_event:
+            for line in self._json.lines([block.events for block in blocks if block.events]):
+                self.on_event(orjson.loads(line))
         return blocks
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kalmix.adapters.tables import Batch, Cells, Table
 from kalmix.config import PipelineConfig
 from kalmix.engine.estimates import Estimates
-from kalmix.engine.estimator import ROW, SLOT, Floats, Snapshot
+from kalmix.engine.estimator import ROW, SLOT, Floats, Layout, Snapshot
 from kalmix.engine.inbox import ANY_SENSOR
 from kalmix.engine.reasons import Reason
 from kalmix.intake.cells import as_text
@@ -19,6 +19,7 @@ from kalmix.intake.ids import MessageIds
 from kalmix.intake.keys import UNKNOWN, Keys, Sensors
 from kalmix.intake.plan import Column
 from kalmix.kinds import BUILDERS
+from kalmix.kinds.decisions import decisions_for
 
 Address = tuple[int, str]  # the sensor and the key that a topic implies
 
@@ -32,6 +33,7 @@ class Pipeline:
     def __init__(self, name: str, config: PipelineConfig) -> None:
         self.name, self.config = name, config
         self.plan, self.estimator = BUILDERS[config.kind](config)
+        self.decisions = decisions_for(name, config, self.estimator)
         self.keys, self.sensors = Keys(), Sensors(config.sensors)
         self._ids = MessageIds(config.id_horizon)
         self.lag = math.nan  # the last live message's arrival less its own time
@@ -94,7 +96,7 @@ class Pipeline:
             messages["reason"][(messages["readings"] == 0) & (messages["reason"] == 0)] = Reason.NO_READING
         ids = self._texts(table, "message_id", sensors)
         marked = [] if ids is None else self._ids.mark(messages, self.keys.names[messages["slot"].clip(0)], ids)
-        estimates = self._collect(self.estimator.feed(self.keys.slots))
+        estimates = self._collect(self.estimator.feed(self.keys))
         self._ids.spend(messages, marked)
         return estimates, messages
 
@@ -116,17 +118,30 @@ class Pipeline:
             "untimed": int(inbox["untimed"]),
         }
         own = {"names": np.frombuffer(orjson.dumps(names), np.uint8), "last_time": inbox["last_time"]}
-        return own | self.estimator.snapshot()
+        return own | self.estimator.snapshot() | self.decisions.snapshot()
 
     def restore(self, snapshot: Snapshot) -> None:
         names, inbox = orjson.loads(snapshot["names"].tobytes()), self.plan.inbox.memory
         was, now = names["sensors"] or [""], self.sensors.names or [""]
         self.estimator.restore(snapshot, [was.index(name) if name in was else -1 for name in now])
+        self.decisions.restore(snapshot)
         self.keys = Keys(names["keys"])
         self._ids.restore(names["ids"], {old: now.index(name) for old, name in enumerate(was) if name in now})
         inbox["untimed"], inbox["last_time"] = names["untimed"], snapshot["last_time"]
 
-    def _collect(self, numbers: Floats) -> Estimates:
+    def restate(self) -> Estimates:
+        return self._collect(self.estimator.restate())
+
+    def _block(self, layout: Layout, numbers: Floats) -> Estimates:
         keys, rows = self.keys.names[numbers[:, SLOT].astype(np.intp)], numbers[:, ROW].astype(np.int64)
-        self.keys.release(self.estimator.vacant(self.keys.fresh))
-        return Estimates(self.name, self.estimator.layout, numbers, keys, rows, seq=rows)  # the engine numbers them
+        return Estimates(self.name, layout, numbers, keys, rows, seq=rows)  # the engine numbers them
+
+    def _collect(self, numbers: Floats) -> Estimates:
+        numbers, events = self.decisions.decide(numbers, self.keys.slots)
+        estimates = self._block(self.decisions.layout, numbers)
+        if events is not None:
+            estimates.events = self._block(self.decisions.event_layout, events)
+        vacant = self.estimator.vacant(self.keys.fresh)
+        self.keys.release(vacant)
+        self.decisions.release(vacant)
+        return estimates

@@ -26,6 +26,7 @@ Dtype = np.dtype[Any]
 
 FLOAT, INT = np.dtype(np.float64), np.dtype(np.int64)
 _ALIGNMENT = 64
+_METHODS: dict[Dtype, dict[str, Any]] = {}
 
 
 def array(item: Dtype, *shape: int) -> Dtype:
@@ -40,6 +41,12 @@ def struct(**fields: Dtype) -> Dtype:
 def table(row: Dtype) -> Dtype:
     """A pointer to rows that live in a numpy array of their own, so that they can grow."""
     return struct(address=INT, stride=INT, row=array(struct(item=row), 0))
+
+
+def with_methods(dtype: Dtype, **functions: Any) -> Dtype:
+    """Let a kernel call `ref.name(ref, ...)`. The struct's type picks the function, so the disk cache still works."""
+    _METHODS[dtype] = functions
+    return dtype
 
 
 def _is_table(dtype: Dtype) -> bool:
@@ -128,11 +135,15 @@ class _Fields(AttributeTemplate):
     key = RefType
 
     def generic_resolve(self, ref: Any, name: str) -> Any:
+        if function := _METHODS.get(ref.layout, {}).get(name):
+            return types.Dispatcher(function)
         return _type_of(ref.layout[name]) if name in (ref.layout.names or ()) else None
 
 
 @lower_getattr_generic(RefType)
 def _get_field(context: Any, builder: Any, ref: Any, pointer: Any, name: str) -> Any:
+    if name not in ref.layout.names:
+        return context.get_dummy_value()
     return _load(context, builder, *_field(builder, ref, pointer, name))
 
 

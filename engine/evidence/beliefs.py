@@ -1,99 +1,141 @@
-"""What the evidence kinds share: a row of numbers for each key, updated one message at a time."""
+"""What the evidence estimators share on the Python side: the memory that the driver works on."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
-from kalmix.engine.compiled.jit import inline
-from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Memory, Ref, array, struct, table
-from kalmix.engine.estimator import ROW, SLOT, TIME, Floats, Layout, Snapshot
-from kalmix.engine.inbox import Inbox, is_new
-from kalmix.engine.reasons import Reason
+from kalmix.engine.compiled.struct import Memory
+from kalmix.engine.estimator import FIRST_COLUMN, Floats, Layout, Slots, Snapshot, leaves
+from kalmix.engine.evidence import driver
+from kalmix.engine.evidence.driver import BLANK, KEY, SPARE, state_dtype
+from kalmix.engine.history import NONE, history_snapshot, node_dtype, reserve_history, restore_history
+from kalmix.engine.inbox import Inbox
+from kalmix.engine.silence import EMPTY, NO_SLOT
+
+_LEAP = 30 * 86400.0  # evidence can be sparse, so only a step this long is doubted
+_REFRESHES = 20  # in the quickest time scale
 
 
-def belief_dtype(numbers: int) -> Dtype:
-    return struct(held=INT, time=FLOAT, numbers=array(FLOAT, numbers))
+@dataclass(frozen=True)
+class Common:
+    inbox: Inbox
+    lateness: float
+    max_keys: int
+    refresh: float | None  # None: as often as the drift needs, and only when live
 
 
-def store_dtype(**settings: Dtype) -> Dtype:
-    return struct(
-        beliefs=table(belief_dtype(0)),
-        prior=table(FLOAT),
-        size=INT,
-        held=INT,
-        max_keys=INT,
-        lateness=FLOAT,
-        estimates=table(array(FLOAT, 0)),
-        estimate_count=INT,
-        **settings,
-    )
+class Columns:
+    """Hands out the columns of an estimate."""
 
+    def __init__(self, first: int = FIRST_COLUMN) -> None:
+        self._next = count(first)
 
-@inline
-def is_open(store: Ref, inbox: Ref, row: int) -> bool:
-    """Whether the message is still to be taken. If so, its key's numbers are ready to update."""
-    if not is_new(inbox, row):
-        return False
-    message = inbox.messages[row]
-    belief = store.beliefs[message.slot]
-    if message.readings == 0:
-        message.reason = Reason.NO_READING.value
-    elif not belief.held:
-        if store.held >= store.max_keys:
-            message.reason = Reason.TOO_MANY_KEYS.value
-        belief.time = message.time
-        for i in range(store.size):
-            belief.numbers[i] = store.prior[i]
-    return bool(message.reason == Reason.ACCEPTED)
+    def __call__(self) -> int:
+        return next(self._next)
 
-
-@inline
-def accept(store: Ref, message: Ref, row: int) -> Ref:
-    """Keep the updated belief, and begin its estimate."""
-    belief, estimate = store.beliefs[message.slot], store.estimates[store.estimate_count]
-    store.held += 1 - belief.held
-    store.estimate_count += 1
-    belief.held, belief.time = 1, max(belief.time, message.time)
-    estimate[ROW], estimate[SLOT], estimate[TIME] = row, message.slot, belief.time
-    return estimate
+    def named(self, names: Sequence[str]) -> dict[str, int]:
+        return {name: self() for name in names}
 
 
 class Beliefs:
-    layout: Layout
-    needs_ticks = False
-    _update: Callable[[Memory, Memory], None]
+    headline: str
 
-    def __init__(self, store: Memory, inbox: Inbox, prior: Sequence[float], width: int, max_keys: int) -> None:
-        self._store, self._inbox, self._slots = store, inbox, 0
-        store.bind("beliefs", np.zeros(1, belief_dtype(len(prior))))
-        store.bind("prior", np.array(prior, float))
-        store.bind("estimates", np.zeros((1, width)))
-        store["size"], store["max_keys"] = len(prior), max_keys
+    def __init__(self, store: Memory, common: Common, blank: Sequence[float], layout: Layout, private: int = 0) -> None:
+        self._store, self._inbox, self._common, self._slots = store, common.inbox, common, 0
+        self._baseline: str | None = None
+        self.layout, self.needs_ticks = layout, False
+        self.width = 1 + max(leaf if isinstance(leaf, int) else leaf.column for _, leaf in leaves(layout))
+        store.bind("keys", np.zeros(1, KEY))
+        store.bind("nodes", np.zeros(1, node_dtype(common.inbox.columns + 1)))  # and the message's own time
+        store.bind("states", np.zeros(SPARE + 1, state_dtype(len(blank))))
+        store.bind("estimates", np.zeros((2, self.width + private)))
+        store.tables["states"]["numbers"][BLANK] = self._blank = blank
+        store["state_pool"]["top"], store["size"], store["width"] = SPARE, len(blank), self.width + private
+        store["ledger"]["queue"], store["baseline"], store["needs_reading"] = EMPTY, NO_SLOT, True
+        store["ledger"]["clock"]["now"], store["ledger"]["clock"]["near"] = math.nan, _LEAP
+        store["lateness"], store["max_keys"] = common.lateness, common.max_keys
 
-    def feed(self, slots: int) -> Floats:
-        store = self._store
-        store.reserve("beliefs", slots, self._slots)
-        self._slots, store["estimate_count"] = slots, 0
-        estimates = store.reserve("estimates", self._inbox.count)
-        self._update(store, self._inbox.memory)
-        return estimates[: store["estimate_count"]]
+    def _drifts(self, quickest: float, settles_after: float) -> None:
+        """Say that beliefs change with time alone, so that order matters and they are published as they do."""
+        store, chosen = self._store, self._common.refresh
+        store["refresh"] = max(quickest / _REFRESHES, 1.0) if chosen is None else chosen
+        store["ordered"], store["refresh_in_logs"], store["settles_after"] = True, bool(chosen), settles_after
+        self.needs_ticks = True
+
+    def _finish(self, estimates: Floats) -> None:
+        """Fill in what is worked out for a whole batch at once."""
+
+    def _advance(self, count: int, ticking: bool = False, restating: int = 0) -> Floats:
+        store, room = self._store, count + restating + 1
+        reserve_history(store, count)
+        store["estimate_count"] = store["next_row"] = 0
+        while True:
+            estimates = store.reserve("estimates", room + 2, int(store["estimate_count"]) + 1)
+            store["room"] = len(estimates) - 2
+            if driver.advance(store, self._inbox.memory, count, ticking, restating):
+                break
+            room = 2 * len(estimates)
+        estimates = estimates[1 : store["estimate_count"] + 1]
+        if len(estimates):
+            with np.errstate(all="ignore"):  # a flat prior leaves some figures undefined at first; they are left out
+                self._finish(estimates)
+        return estimates
+
+    def feed(self, keys: Slots) -> Floats:
+        self._store.reserve("keys", keys.slots, self._slots)
+        self._slots = keys.slots
+        if self._baseline is not None:
+            self._store["baseline"] = keys.get(self._baseline, NO_SLOT)
+        return self._advance(self._inbox.count)
 
     def tick(self, seconds: float, now: float) -> Floats:
-        return self._store.tables["estimates"][:0]
+        if self.needs_ticks:
+            self._store["ledger"]["clock"]["elapsed"] += seconds
+        return self._advance(0, ticking=True)
+
+    def restate(self) -> Floats:
+        return self._advance(0, restating=self._slots)
 
     def vacant(self, slots: list[int]) -> list[int]:
-        held = self._store.tables["beliefs"]["held"]
-        return [slot for slot in slots if not held[slot]]
+        heads = self._store.tables["keys"]["chain"]["head"]
+        vacant = [slot for slot in slots if heads[slot] == NONE]
+        if self._store["baseline"] in vacant:
+            self._store["baseline"] = NO_SLOT
+        return vacant
 
     def forget(self, slot: int) -> Floats:
-        self._store.tables["beliefs"]["held"][slot] = 0
-        self._store["held"] -= 1
+        driver.forget(self._store, slot)
         return self._store.tables["estimates"][:0]
 
+    def _names(self) -> list[str]:
+        """What each of a state's numbers means, so that it can be found again under another config."""
+        return [str(index) for index in range(len(self._blank))]
+
+    def _translate(self, numbers: Floats, snapshot: Snapshot) -> bool:
+        """Mend restored numbers whose coding has changed. Returns whether the coding is as it was."""
+        return True
+
     def snapshot(self) -> Snapshot:
-        return {"beliefs": self._store.tables["beliefs"][: self._slots]}
+        store = self._store
+        own = {"ledger": store["ledger"], "baseline": store["baseline"], "keys": store.tables["keys"][: self._slots]}
+        return own | {"fields": self._inbox.wiring(), "numbers": np.array(self._names())} | history_snapshot(store)
 
     def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
-        beliefs = snapshot["beliefs"].copy()
-        self._store.bind("beliefs", beliefs)
-        self._slots, self._store["held"] = len(beliefs), beliefs["held"].sum()
+        store, old, was = self._store, snapshot["states"], snapshot["numbers"].tolist()
+        states = np.zeros(len(old), store.tables["states"].dtype)
+        states["window"], states["time"], states["numbers"] = old["window"], old["time"], self._blank
+        for index, name in enumerate(self._names()):
+            if name in was:
+                states["numbers"][SPARE:, index] = old["numbers"][SPARE:, was.index(name)]
+        same = self._translate(states["numbers"][SPARE:], snapshot) and self._inbox.is_wired_as(
+            snapshot["fields"], sensors
+        )
+        restore_history(store, snapshot | {"states": states}, same)
+        store.bind("keys", snapshot["keys"].copy())
+        store["ledger"], self._slots = snapshot["ledger"], len(snapshot["keys"])
+        store["baseline"] = NO_SLOT if self._baseline is None else snapshot["baseline"]
+        if not same:
+            driver.forget_messages(store, self._slots, self._inbox.columns)

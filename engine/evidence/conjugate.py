@@ -1,89 +1,223 @@
-"""Conjugate families: a proportion (beta), a rate (gamma) and a mean (normal-inverse-gamma)."""
+"""A proportion, the shares of categories, a rate or a mean, one message at a time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import special
 
-from kalmix.engine.compiled.jit import inline, kernel
-from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array
-from kalmix.engine.estimator import FIRST_COLUMN, Floats
-from kalmix.engine.evidence.beliefs import Beliefs, accept, is_open, store_dtype
-from kalmix.engine.inbox import Inbox, value_of
+from kalmix.engine.compiled.jit import inline, routine
+from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, table
+from kalmix.engine.estimator import FIRST_COLUMN, SLOT, Floats, Shape, Snapshot
+from kalmix.engine.evidence import families
+from kalmix.engine.evidence.beliefs import Beliefs, Columns, Common
+from kalmix.engine.evidence.driver import always_ordered, head_state, store_dtype
+from kalmix.engine.evidence.families import CATEGORICAL, MEAN, PROPORTION, RATE
+from kalmix.engine.evidence.summaries import Questions, Summary
+from kalmix.engine.inbox import value_of
 from kalmix.engine.reasons import Reason
+from kalmix.engine.silence import NO_SLOT
 
-PROPORTION, RATE, MEAN = range(3)
 VALUE, COUNT, OUT_OF = range(3)  # successes out of trials, or a count out of an exposure
-_MEAN, _LOW, _HIGH, _PARAMETERS = range(FIRST_COLUMN, FIRST_COLUMN + 4)
-_TAILS = np.array([0.025, 0.975])
+NO_REPORT = -1.0  # in place of a category
 
-_STORE = store_dtype(family=INT, trial=array(FLOAT, 4))
+# A state holds these; then the tally that is believed, which may fade or restart; the tally of everything; and for
+# each change that is watched for, its statistic, the time it would have begun, and the tally since.
+_BEGUN, _COUNTER, _CHANGES, _CHANGED_AT, _TALLY = range(5)
+_SURPRISE, _PARAMETERS = FIRST_COLUMN, FIRST_COLUMN + 1
+_MOST_FOR_A_VALUE = 1.0  # log likelihood ratio, so that a run of wild values must be long to pass for a change
+_WORTH_PUBLISHING = 0.02
 
 
 @inline
-def _observe(family: int, p: Ref, value: float, count: float, out_of: float) -> Reason:
-    if family == MEAN:  # about the running mean, so that nothing cancels far from zero
-        if not math.isnan(value):
-            deviation = value - p[0]
-            p[0] += deviation / (p[1] + 1.0)
-            p[3] += 0.5 * p[1] / (p[1] + 1.0) * deviation * deviation
-            p[1] += 1.0
-            p[2] += 0.5
-        return Reason.ACCEPTED
-    if math.isnan(count) and math.isnan(out_of):
-        count, out_of = (0.0, 0.0) if math.isnan(value) else (value, 1.0)
-    if math.isnan(count) or math.isnan(out_of):
-        return Reason.INCOMPLETE
-    if count % 1.0 or (family == PROPORTION and (count > out_of or out_of % 1.0)):
-        return Reason.IMPOSSIBLE_VALUE
-    p[0] += count
-    p[1] += out_of - count if family == PROPORTION else out_of
+def _check(store: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
+    for sensor in range(message.sensor, message.sensor_stop):
+        count, out_of = value_of(inbox, message.values, sensor, COUNT), value_of(inbox, message.values, sensor, OUT_OF)
+        if math.isnan(count) != math.isnan(out_of) and not (store.by_event or store.by_counter):
+            return Reason.INCOMPLETE
+        if count % 1.0 > 0.0 or (store.family == PROPORTION and (count > out_of or out_of % 1.0 > 0.0)):
+            return Reason.IMPOSSIBLE_VALUE
     return Reason.ACCEPTED
 
 
-@kernel
-def _update(store: Ref, inbox: Ref) -> None:
-    for row in range(inbox.count):
-        message = inbox.messages[row]
-        if not is_open(store, inbox, row):
-            continue
-        numbers, values = store.beliefs[message.slot].numbers, message.values
-        for i in range(store.size):
-            store.trial[i] = numbers[i]
-        for sensor in range(message.sensor, message.sensor_stop):
-            if message.reason == Reason.ACCEPTED:
-                count, out_of = value_of(inbox, values, sensor, COUNT), value_of(inbox, values, sensor, OUT_OF)
-                value = value_of(inbox, values, sensor, VALUE)
-                message.reason = _observe(store.family, store.trial, value, count, out_of).value
-        if message.reason == Reason.ACCEPTED:
-            estimate = accept(store, message, row)
-            for i in range(store.size):
-                estimate[_PARAMETERS + i] = numbers[i] = store.trial[i]
+@inline
+def _read(store: Ref, inbox: Ref, node: Ref, sensor: int, numbers: Ref, dt: float) -> bool:
+    """Put a sensor's observation in `store.seen`, if it has one."""
+    seen, value = store.seen, value_of(inbox, node.values, sensor, VALUE)
+    count, out_of = value_of(inbox, node.values, sensor, COUNT), value_of(inbox, node.values, sensor, OUT_OF)
+    if store.family == MEAN:
+        seen[0], seen[1], seen[2] = 1.0, value, 0.0
+    elif store.family == CATEGORICAL:
+        for i in range(store.parts):
+            seen[i] = value == i
+    elif store.by_event or store.by_counter:
+        seen[0], seen[1] = 1.0 if math.isnan(count) else count, dt / store.per
+        if store.by_counter:
+            if math.isnan(count):
+                return False
+            seen[0] = count - numbers[_COUNTER] if count >= numbers[_COUNTER] else count  # else it was reset
+            numbers[_COUNTER] = count
+        begun, numbers[_BEGUN] = numbers[_BEGUN], 1.0
+        return bool(begun)  # the first message only starts the clock
+    elif math.isnan(count):
+        seen[0], seen[1] = value, 1.0 - value
+    else:
+        seen[0], seen[1] = count, out_of - count if store.family == PROPORTION else out_of
+        return True
+    return not (math.isnan(value) or (store.family != MEAN and value == NO_REPORT))
 
 
-def _summary(family: int, p: Floats) -> tuple[Floats, Floats]:
-    """The mean and the central 95% interval, from columns of parameters."""
-    if family == PROPORTION:
-        return p[0] / (p[0] + p[1]), special.betaincinv(p[0], p[1], _TAILS)
-    if family == RATE:
-        return p[0] / p[1], special.gammaincinv(p[0], _TAILS) / p[1]
-    return p[0], p[0] + special.stdtrit(2 * p[2], _TAILS) * np.sqrt(p[3] / (p[2] * p[1]))
+@routine
+def _watch(store: Ref, numbers: Ref, log_chance: float, time: float) -> None:
+    """Shiryaev-Roberts statistics for the changes. Without one, their mean reaches N about once in N messages or less."""
+    size, total, likeliest = store.parts + 2, 0.0, 0
+    first = _TALLY + 2 * store.parts
+    for which in range(store.watched):
+        at = first + which * size
+        families.shift(store, store.now, which, store.shifted)
+        log_ratio = families.log_predictive(store, store.shifted, store.seen) - log_chance
+        if numbers[at] < 1.0:  # a change is likelier to begin here than to have begun before
+            numbers[at + 1] = time
+            families.fade(store, numbers, at + 2, 0.0)
+        families.add(store, numbers, at + 2, store.seen)
+        numbers[at] = (1.0 + numbers[at]) * math.exp(
+            min(log_ratio, _MOST_FOR_A_VALUE if store.family == MEAN else 50.0)
+        )
+        total += numbers[at]
+        likeliest = which if numbers[at] > numbers[first + likeliest * size] else likeliest
+    if total >= store.false_alarm_every * store.watched:
+        at = first + likeliest * size
+        numbers[_CHANGES], numbers[_CHANGED_AT] = numbers[_CHANGES] + 1.0, numbers[at + 1]
+        for i in range(store.parts):
+            numbers[_TALLY + i] = numbers[at + 2 + i]
+        for which in range(store.watched):
+            numbers[first + which * size] = 0.0
+
+
+@inline
+def _age(store: Ref, numbers: Ref, dt: float) -> float:
+    """Fade the belief, and return the share of a wait of `dt` that is still remembered."""
+    if not (store.forgetting and dt > 0.0):
+        return 1.0
+    lost = -math.expm1(-store.forgetting * dt)
+    families.fade(store, numbers, _TALLY, 1.0 - lost)
+    return float(lost / (store.forgetting * dt))
+
+
+@inline
+def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
+    numbers, seen, dt = state.numbers, store.seen, node.time - state.time
+    remembered, bits = _age(store, numbers, dt), 0.0
+    for sensor in range(node.sensor, node.sensor_stop):
+        if _read(store, inbox, node, sensor, numbers, dt):
+            families.posterior(store, numbers, _TALLY, store.now, 0)
+            log_chance = families.log_predictive(store, store.now, seen)
+            estimate[_SURPRISE] = bits = bits - log_chance / math.log(2.0)
+            families.add(store, numbers, _TALLY + store.parts, seen)
+            if store.by_event or store.by_counter:
+                seen[0] *= remembered if store.by_counter else 1.0
+                seen[1] *= remembered
+            families.add(store, numbers, _TALLY, seen)
+            if store.watched and math.isfinite(log_chance):
+                _watch(store, numbers, families.log_predictive(store, store.now, seen), node.time)
+            dt = 0.0
+
+
+@inline
+def _coast(store: Ref, inbox: Ref, state: Ref, time: float) -> None:
+    dt = time - state.time
+    remembered = _age(store, state.numbers, dt)
+    if store.by_event:  # a wait with no event is evidence
+        state.numbers[_TALLY + 1] += remembered * dt / store.per
+        state.numbers[_TALLY + store.parts + 1] += dt / store.per
+
+
+@inline
+def _report(store: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
+    """After the estimate's own columns come the tally of everything, and the baseline key's parameters."""
+    numbers, private = state.numbers, store.width - store.parts - store.parameters
+    families.posterior(store, numbers, _TALLY, estimate, _PARAMETERS)
+    if store.watched:
+        changes = _PARAMETERS + store.parameters
+        estimate[changes], estimate[changes + 1] = numbers[_CHANGES], numbers[_CHANGED_AT]
+    strength = 0.0
+    for i in range(store.parts):
+        estimate[private + i] = numbers[_TALLY + store.parts + i]
+        strength += estimate[_PARAMETERS + i]
+    if store.baseline != NO_SLOT and store.baseline != estimate[SLOT] and head_state(store, store.baseline):
+        other = store.states[head_state(store, store.baseline)]
+        families.posterior(store, other.numbers, _TALLY, estimate, private + store.parts)
+    if not store.refresh:
+        return 0.0
+    if store.family >= RATE:
+        strength = estimate[_PARAMETERS + 1] * (1.0 if store.family == MEAN else estimate[_PARAMETERS] ** -0.5)
+    return math.log(strength + 1e-300) / _WORTH_PUBLISHING
+
+
+_STORE = store_dtype(
+    {"check": _check, "is_ordered": always_ordered, "update": _update, "coast": _coast, "report": _report},
+    **dict.fromkeys(("family", "parts", "parameters", "watched", "by_event", "by_counter"), INT),
+    **dict.fromkeys(("forgetting", "per", "false_alarm_every"), FLOAT),
+    **dict.fromkeys(("prior", "seen", "now", "shifted"), table(FLOAT)),
+)
+
+
+@dataclass(frozen=True)
+class ConjugateSpec:
+    family: int
+    prior: Mapping[str, float]
+    half_life: float | None = None
+    false_alarm_every: float | None = None
+    reads: str = "counts"
+    per: float = 1.0  # seconds in a unit of exposure
+    baseline: str | None = None
+    questions: Questions = field(default_factory=Questions)
 
 
 class Conjugate(Beliefs):
-    def __init__(self, family: int, prior: Mapping[str, float], inbox: Inbox, max_keys: int) -> None:
-        store = Memory(_STORE)
-        store["family"] = self._family = family
-        super().__init__(store, inbox, list(prior.values()), _PARAMETERS + len(prior), max_keys)
-        parameters = {name: _PARAMETERS + i for i, name in enumerate(prior)}
-        self.layout = {"parameters": parameters, "mean": _MEAN, "interval": [_LOW, _HIGH]}
-        self._update = _update
+    def __init__(self, common: Common, spec: ConjugateSpec) -> None:
+        store, family, size = Memory(_STORE), spec.family, len(spec.prior)
+        parts = 3 if family == MEAN else size
+        watched = 0 if spec.false_alarm_every is None else 2 if family == MEAN else size
+        for name in ("prior", "seen", "now", "shifted"):
+            store.bind(name, np.array(list(spec.prior.values()), float))
+        store["family"], store["parts"], store["parameters"], store["watched"] = family, parts, size, watched
+        store["by_event"], store["by_counter"], store["per"] = spec.reads == "events", spec.reads == "counter", spec.per
+        store["forgetting"] = math.log(2) / (spec.half_life or math.inf)
+        store["false_alarm_every"] = spec.false_alarm_every or math.inf
 
-    def feed(self, slots: int) -> Floats:
-        estimates = super().feed(slots)
-        with np.errstate(all="ignore"):  # a flat prior leaves these undefined at first, and they are left out
-            estimates[:, _MEAN:_LOW], estimates[:, _LOW:_PARAMETERS] = _summary(
-                self._family, estimates[:, _PARAMETERS:].T[..., None]
-            )
-        return estimates
+        column = Columns(_PARAMETERS)
+        layout: dict[str, Shape] = {"parameters": column.named(list(spec.prior))}
+        changes = {"changes": column(), "changed_at": column()} if watched else {}
+        self._summary = Summary(family, spec.prior, spec.questions, spec.baseline is not None, column)
+        layout |= {**self._summary.layout, "surprise": _SURPRISE, **changes}
+        blank = [0.0, 0.0, 0.0, math.nan, *[0.0] * (2 * parts + watched * (parts + 2))]
+        super().__init__(store, common, blank, layout, private=parts + size)
+        self.headline = f"mean.{next(iter(spec.prior))}" if family == CATEGORICAL else "mean"
+        self._spec, self._baseline, self._parts = spec, spec.baseline, parts
+        store["ordered"], store["needs_reading"] = watched > 0 or spec.reads != "counts", spec.reads != "events"
+        if spec.reads == "events":
+            self._drifts(spec.half_life or 1200.0, math.inf)
+        elif spec.half_life:
+            self._drifts(spec.half_life, 30 * spec.half_life)
+
+    def _finish(self, estimates: Floats) -> None:
+        parameters, private = (
+            estimates[:, _PARAMETERS : _PARAMETERS + len(self._spec.prior)],
+            estimates[:, self.width :],
+        )
+        self._summary.fill(estimates, parameters.T, private[:, : self._parts].T, private[:, self._parts :].T)
+
+    def _names(self) -> list[str]:
+        spec = self._spec
+        parts: Sequence[str] = ("n", "mean", "spread") if spec.family == MEAN else list(spec.prior)
+        names = [f"begun {spec.reads}", "counter", "changes", "changed at"]
+        names += [f"{tally} {part}" for tally in ("believed", "all") for part in parts]
+        watched = list(spec.prior)[: int(self._store["watched"])]
+        return names + [f"{which} {part}" for which in watched for part in ("statistic", "since", *parts)]
+
+    def snapshot(self) -> Snapshot:
+        return super().snapshot() | {"reads": np.array([self._spec.reads, *self._spec.prior])}
+
+    def _translate(self, numbers: Floats, snapshot: Snapshot) -> bool:
+        return bool(snapshot["reads"].tolist() == [self._spec.reads, *self._spec.prior])

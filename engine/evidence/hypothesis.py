@@ -1,7 +1,7 @@
 """Bayes' rule over named hypotheses, in logarithms.
 
-A key's numbers are the log weight of each hypothesis after the event sensors' evidence, then each sensor's last word
-and its time. A state sensor's likelihood is applied only when an estimate is written, so a new state replaces the old.
+The stored weights hold the prior and the event sensors' evidence, and they are what changes with time. A state sensor
+speaks of the present, so its likelihood is applied only as an estimate is written: it neither fades nor piles up.
 """
 
 import math
@@ -9,116 +9,262 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from kalmix.engine.compiled.jit import inline, kernel
+from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, table
 from kalmix.engine.estimator import FIRST_COLUMN, Floats, Snapshot
-from kalmix.engine.evidence.beliefs import Beliefs, accept, belief_dtype, is_open, store_dtype
-from kalmix.engine.inbox import Inbox, value_of
+from kalmix.engine.evidence.beliefs import Beliefs, Columns, Common
+from kalmix.engine.evidence.driver import store_dtype
+from kalmix.engine.evidence.likelihoods import FIELDS, SILENT, WITHDRAWN, WORDS, Witness, find_logs, write_sensors
+from kalmix.engine.inbox import value_of
 from kalmix.engine.reasons import Reason
+from kalmix.engine.switching import Switching, transition
 
-VALUE = 0
-_SILENT = -1.0
+VALUE, RATIO = range(2)
 
-_STORE = store_dtype(count=INT, words=INT, is_state=table(INT), log_likelihoods=table(array(FLOAT, 0)))
+# After the weights, a state holds these for each sensor.
+_PARTS = ("share", "value", "ratio", "time", "due")
+_SHARE, _VALUE, _RATIO, _TIME, _DUE = range(len(_PARTS))
+_EACH = len(_PARTS)
+_GRACE = 1.5  # a report is missed once this many of its periods have passed
+_MOST_STEPS = 256  # a longer silence is taken in lumps
+_STALE_CLOCK = 30 * 86400.0
+_WORTH_PUBLISHING = 0.002
 
 
 @inline
-def _check(store: Ref, inbox: Ref, message: Ref, numbers: Ref) -> Reason:
-    for sensor in range(message.sensor, message.sensor_stop):
-        word = value_of(inbox, message.values, sensor, VALUE)
-        if math.isnan(word):
+def _log_odds(weights: Ref, first: int, count: int) -> float:
+    """Of the first hypothesis against the rest."""
+    top, rest = -math.inf, 0.0
+    for h in range(first + 1, first + count):
+        top = max(top, weights[h])
+    if count == 2:
+        return float(weights[first] - top)
+    for h in range(first + 1, first + count):
+        rest += math.exp(weights[h] - top)
+    return float(weights[first] - top - math.log(rest))
+
+
+@inline
+def _weigh(store: Ref, weights: Ref, first: int, times: float) -> float:
+    """Take `store.logs` in, and return what that did to the log odds."""
+    before, top = _log_odds(weights, first, store.count), -math.inf
+    for h in range(store.count):
+        weights[first + h] += times * store.logs[h]
+        top = max(top, weights[first + h])
+    for h in range(store.count):
+        weights[first + h] -= top  # keeping the largest at zero keeps the differences precise
+    return _log_odds(weights, first, store.count) - before
+
+
+@inline
+def _switched(store: Ref, numbers: Ref, shift: float) -> float:
+    """Put in `store.logs` the weights after the transition, had the log odds been greater by `shift`."""
+    top = numbers[0] + shift
+    for h in range(1, store.count):
+        top = max(top, numbers[h])
+    for h in range(store.count):
+        store.product[0, h] = math.exp(numbers[h] + (shift if h == 0 else 0.0) - top)
+    for to in range(store.count):
+        total = 1e-300
+        for h in range(store.count):
+            total += store.product[0, h] * store.p[h, to]
+        store.logs[to] = math.log(total)
+    return _log_odds(store.logs, 0, store.count)
+
+
+@routine
+def _evolve(store: Ref, inbox: Ref, numbers: Ref, dt: float) -> None:
+    if dt <= 0.0:
+        return
+    if not store.switches:
+        for h in range(store.count):
+            numbers[h] += store.growth[h] * dt  # of the odds, which agrees with the probability's while that is small
+        return
+    if dt != store.last_dt:
+        transition(store, dt, store.count)
+        store.last_dt = dt
+    # The sensors' shares shrink together, by as much as their sum still matters afterwards.
+    evidence = 0.0
+    for sensor in range(inbox.sensor_count):
+        evidence += numbers[store.count + sensor * _EACH + _SHARE]
+    evidence = evidence if abs(evidence) > 1e-6 else 1e-6
+    without = _switched(store, numbers, -evidence)
+    left = (_switched(store, numbers, 0.0) - without) / evidence
+    for h in range(store.count):
+        numbers[h] = store.logs[h]
+    for sensor in range(inbox.sensor_count):
+        numbers[store.count + sensor * _EACH + _SHARE] *= left
+
+
+@routine
+def _coast(store: Ref, inbox: Ref, state: Ref, time: float) -> None:
+    numbers, now = state.numbers, state.time
+    lump = (time - now) / _MOST_STEPS
+    while store.expects:
+        sensor, due = -1, time
+        for candidate in range(inbox.sensor_count):
+            at, every = store.count + candidate * _EACH, store.sensors[candidate].every
+            if not state.time - every <= numbers[at + _DUE] <= state.time + 2.0 * every:
+                if numbers[at + _VALUE] != SILENT and now == state.time:  # not yet set, or set under another clock
+                    numbers[at + _DUE] = state.time + _GRACE * every
+            if numbers[at + _DUE] < due:
+                sensor, due = candidate, numbers[at + _DUE]
+        if sensor < 0:
+            break
+        at, settings = store.count + sensor * _EACH, store.sensors[sensor]
+        if settings.is_state:
+            numbers[at + _VALUE], numbers[at + _RATIO], numbers[at + _DUE] = SILENT, math.nan, math.inf
             continue
-        if math.isnan(store.log_likelihoods[sensor * store.words + int(word)][0]):
+        _evolve(store, inbox, numbers, due - now)
+        now = max(now, due)
+        missed = min(np.floor(lump / settings.every) + 1.0, np.ceil((time - due) / settings.every))
+        find_logs(store, sensor, SILENT, math.nan)
+        numbers[at + _SHARE] += _weigh(store, numbers, 0, missed)
+        numbers[at + _DUE] = due + missed * settings.every
+    _evolve(store, inbox, numbers, time - now)
+
+
+@inline
+def _is_superseded(last: float, time: float, arrival: float, margin: float) -> bool:
+    """By a state sensor's own last report, unless that bore a wild time."""
+    return margin < last - time < _STALE_CLOCK and not abs(time - arrival) <= margin
+
+
+@inline
+def _check(store: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
+    for sensor in range(message.sensor, message.sensor_stop):
+        value, ratio = value_of(inbox, message.values, sensor, VALUE), value_of(inbox, message.values, sensor, RATIO)
+        if math.isnan(value) and math.isnan(ratio):
+            continue
+        find_logs(store, sensor, value, ratio)
+        if math.isnan(store.logs[0]):
             message.sensor, message.culprit = sensor, inbox.sensors[sensor].fields[0].column
             return Reason.UNKNOWN_VALUE
-        if store.is_state[sensor] and numbers[store.count + 2 * sensor + 1] - message.time > store.lateness:
+        last = state.numbers[store.count + sensor * _EACH + _TIME]
+        if store.sensors[sensor].is_state and _is_superseded(last, message.time, message.arrival, store.lateness):
             return Reason.LATE
     return Reason.ACCEPTED
 
 
 @inline
-def _take(store: Ref, inbox: Ref, message: Ref, numbers: Ref) -> None:
+def _is_ordered(store: Ref, inbox: Ref, message: Ref) -> bool:
+    events = 0
     for sensor in range(message.sensor, message.sensor_stop):
-        word, last = value_of(inbox, message.values, sensor, VALUE), store.count + 2 * sensor
-        if math.isnan(word):
-            continue
-        if not store.is_state[sensor]:
-            for h in range(store.count):
-                numbers[h] += store.log_likelihoods[sensor * store.words + int(word)][h]
-        elif message.time >= numbers[last + 1]:
-            numbers[last], numbers[last + 1] = word, message.time
-    top = -math.inf  # keeping the largest at zero keeps the differences precise
-    for h in range(store.count):
-        top = max(top, numbers[h])
-    for h in range(store.count):
-        numbers[h] -= top
+        events += 1 - store.sensors[sensor].is_state
+    return events > 0
 
 
 @inline
-def _report(store: Ref, inbox: Ref, numbers: Ref, estimate: Ref) -> None:
-    top, total = -math.inf, 0.0
-    for h in range(store.count):
-        weight = numbers[h]
-        for sensor in range(inbox.sensor_count):
-            word = numbers[store.count + 2 * sensor]
-            if word != _SILENT:
-                weight += store.log_likelihoods[sensor * store.words + int(word)][h]
-        estimate[FIRST_COLUMN + h], top = weight, max(top, weight)
-    for h in range(FIRST_COLUMN, FIRST_COLUMN + store.count):
-        estimate[h] = math.exp(estimate[h] - top)
-        total += estimate[h]
-    for h in range(FIRST_COLUMN, FIRST_COLUMN + store.count):
-        estimate[h] /= total
+def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
+    numbers, own_time = state.numbers, node.values[inbox.columns]
+    if store.ordered:
+        _coast(store, inbox, state, node.time)
+    for sensor in range(node.sensor, node.sensor_stop):
+        value, ratio = value_of(inbox, node.values, sensor, VALUE), value_of(inbox, node.values, sensor, RATIO)
+        if math.isnan(value) and math.isnan(ratio):
+            continue
+        at, settings = store.count + sensor * _EACH, store.sensors[sensor]
+        numbers[at + _DUE] = node.time + _GRACE * settings.every
+        if not settings.is_state:
+            find_logs(store, sensor, value, ratio)
+            numbers[at + _SHARE] += _weigh(store, numbers, 0, 1.0)
+        elif not 0.0 < numbers[at + _TIME] - own_time <= store.lateness:  # else a newer report has replaced it
+            numbers[at + _VALUE], numbers[at + _RATIO], numbers[at + _TIME] = value, ratio, own_time
 
 
-@kernel
-def _update(store: Ref, inbox: Ref) -> None:
-    for row in range(inbox.count):
-        message = inbox.messages[row]
-        if is_open(store, inbox, row):
-            numbers = store.beliefs[message.slot].numbers
-            message.reason = _check(store, inbox, message, numbers).value
-            if message.reason == Reason.ACCEPTED:
-                _take(store, inbox, message, numbers)
-                _report(store, inbox, numbers, accept(store, message, row))
+@inline
+def _report(store: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
+    numbers, count = state.numbers, store.count
+    for h in range(count):
+        estimate[FIRST_COLUMN + h] = numbers[h]
+    for sensor in range(inbox.sensor_count):
+        at = count + sensor * _EACH
+        share = numbers[at + _SHARE]
+        if store.sensors[sensor].is_state:
+            find_logs(store, sensor, numbers[at + _VALUE], numbers[at + _RATIO])
+            share += _weigh(store, estimate, FIRST_COLUMN, 1.0)
+        estimate[FIRST_COLUMN + count + 1 + sensor] = share
+    _weigh(store, estimate, FIRST_COLUMN, 0.0)
+    estimate[FIRST_COLUMN + count] = _log_odds(estimate, FIRST_COLUMN, count)
+    total = gist = 0.0
+    for h in range(count):
+        estimate[FIRST_COLUMN + h] = math.exp(estimate[FIRST_COLUMN + h])
+        total += estimate[FIRST_COLUMN + h]
+    for h in range(count):
+        estimate[FIRST_COLUMN + h] /= total
+        gist += h * estimate[FIRST_COLUMN + h]
+    return gist / _WORTH_PUBLISHING
+
+
+_SQUARES = ("p", "base", "product", "generator", "matrix")
+_STORE = store_dtype(
+    {"check": _check, "is_ordered": _is_ordered, "update": _update, "coast": _coast, "report": _report},
+    **FIELDS,
+    **dict.fromkeys(_SQUARES, table(array(FLOAT, 0))),
+    rate=FLOAT,
+    interval=FLOAT,
+    last_dt=FLOAT,
+    switches=INT,
+    expects=INT,
+    growth=table(FLOAT),
+)
 
 
 class Hypotheses(Beliefs):
     def __init__(
         self,
+        common: Common,
         prior: Mapping[str, float],
-        likelihoods: Floats,  # by sensor, word and hypothesis; NaN for a word that the sensor does not have
+        witnesses: Sequence[Witness],
         words: Sequence[str],
-        is_state: Sequence[bool],
-        lateness: float,
-        inbox: Inbox,
-        max_keys: int,
+        switching: Switching | None,
+        growth: Sequence[float],  # of each log weight, a second
     ) -> None:
-        store = Memory(_STORE)
-        store["count"], store["words"], store["lateness"] = len(prior), likelihoods.shape[1], lateness
-        store.bind("is_state", np.array(is_state, np.int64))
-        store.bind("log_likelihoods", np.log(likelihoods).reshape(-1, len(prior)))
-        numbers = [*map(math.log, prior.values()), *[_SILENT, -math.inf] * len(is_state)]
-        super().__init__(store, inbox, numbers, FIRST_COLUMN + len(prior), max_keys)
-        self.layout = {"posterior": {name: FIRST_COLUMN + h for h, name in enumerate(prior)}}
-        self._update = _update
-        self._hypotheses, self._words, self._prior = list(prior), list(words), numbers
-        self._stateful = ~np.isnan(likelihoods[:, :, 0]) & np.array(is_state)[:, None]
+        store, column = Memory(_STORE), Columns()
+        write_sensors(store, witnesses, len(prior))
+        store.bind("growth", np.array(growth, float))
+        blank = [*map(math.log, prior.values()), *[0.0, math.nan, math.nan, -math.inf, math.nan] * len(witnesses)]
+        layout = {"posterior": column.named(list(prior)), "log_odds": column()}
+        shares = column.named([witness.name or "message" for witness in witnesses])
+        super().__init__(store, common, blank, {**layout, "shares": shares})  # type: ignore[dict-item]
+        self.headline = f"posterior.{next(iter(prior))}"
+        self._hypotheses, self._witnesses, self._words = list(prior), witnesses, list(words)
+
+        scales = [witness.every * 4 for witness in witnesses if witness.every < math.inf]
+        store["expects"], store["switches"] = bool(scales), switching is not None
+        scales += [1 / abs(rate) for rate in growth if rate]
+        settles_after = math.inf
+        if switching is not None:
+            fields = dict.fromkeys(_SQUARES, switching.generator)
+            switching.write(fields)
+            for name in _SQUARES:
+                store.bind(name, fields[name].copy())
+            store["rate"], store["interval"] = fields["rate"], fields["interval"]
+            stays = [-1 / rate for rate in switching.generator.diagonal() if rate] or [math.inf]
+            settles_after = math.inf if scales else 10 * max(stays)
+            scales.append(min(stays))
+        if scales:
+            self._drifts(min(scales), settles_after)
+
+    def _names(self) -> list[str]:
+        # A reading is kept only while its sensor reports the same form of thing.
+        sensors = (f"{part} of {w.name} {w.is_state, w.form == WORDS}" for w in self._witnesses for part in _PARTS)
+        return [*(f"weight of {name}" for name in self._hypotheses), *sensors]
 
     def snapshot(self) -> Snapshot:
-        return super().snapshot() | {"hypotheses": np.array(self._hypotheses), "words": np.array(self._words)}
+        return super().snapshot() | {"words": np.array(self._words, str), "forms": self._forms()}
 
-    def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
-        """By name. A state that its sensor no longer has a likelihood for is withdrawn."""
-        old, count = snapshot["beliefs"], len(self._hypotheses)
-        beliefs = np.zeros(len(old), belief_dtype(len(self._prior)))
-        beliefs["held"], beliefs["time"], beliefs["numbers"] = old["held"], old["time"], self._prior
-        order = [snapshot["hypotheses"].tolist().index(name) for name in self._hypotheses]
-        beliefs["numbers"][:, :count] = old["numbers"][:, order]
-        codes = np.array([*(self._words.index(w) if w in self._words else -1 for w in snapshot["words"].tolist()), -1])
-        for sensor, was in enumerate(sensors):
-            if was >= 0:
-                word = codes[old["numbers"][:, count + 2 * was].astype(int)]
-                beliefs["numbers"][:, count + 2 * sensor] = np.where(self._stateful[sensor, word], word, _SILENT)
-                beliefs["numbers"][:, count + 2 * sensor + 1] = old["numbers"][:, count + 2 * was + 1]
-        super().restore({"beliefs": beliefs}, sensors)
+    def _forms(self) -> Floats:
+        return np.concatenate([[w.form, *np.isnan(w.rows[:, 0]), w.every < math.inf] for w in self._witnesses])
+
+    def _translate(self, numbers: Floats, snapshot: Snapshot) -> bool:
+        """Words by name. A state that its sensor no longer has a likelihood for is withdrawn."""
+        was = snapshot["words"].tolist()
+        for index, witness in enumerate(self._witnesses):
+            values = numbers[:, len(self._hypotheses) + index * _EACH + _VALUE]
+            if witness.form == WORDS:
+                codes = [self._words.index(word) if word in self._words else -1 for word in was]
+                codes = [WITHDRAWN if np.isnan(witness.rows[code, 0]) else code for code in codes]  # type: ignore[misc]
+                spoken = (values >= 0) & (values < len(was))
+                values[spoken] = np.array(codes)[values[spoken].astype(int)]
+        return was == self._words and np.array_equal(snapshot["forms"], self._forms())

@@ -5,13 +5,12 @@ import math
 from kalmix.engine.clock import agrees
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import Ref
-from kalmix.engine.history import NONE, place_of, reaches
+from kalmix.engine.history import NONE
 from kalmix.engine.inbox import value_of
 from kalmix.engine.reasons import Reason
 from kalmix.engine.tracking.spec import LAT, LON, SENSOR_X
 
 _UNLIKELY_GAP = 30 * 86400.0
-_UNSET_CLOCK = 1e9  # a clock that was never set counts from 1970 or 2000
 
 
 @inline
@@ -83,21 +82,3 @@ def runs_ahead(book: Ref, track: Ref, message: Ref) -> bool:
     if lead <= book.end_after or agrees(clock, message.time):
         return False
     return bool(clock.steady > 1 and (head.sensor != message.sensor or lead > _UNLIKELY_GAP))
-
-
-@routine
-def exposes_wild_head(book: Ref, track: Ref, message: Ref) -> bool:
-    """Whether a message that seems too late shows, rather, that the track was dragged ahead."""
-    chain, near = track.chain, book.ledger.clock.near
-    head = book.nodes[chain.head]
-    if abs(head.time - message.arrival) <= book.lateness or message.readings == 0:
-        return False
-    if abs(message.time - message.arrival) <= book.lateness:
-        return True
-    before = place_of(book, chain, message.time)
-    if before == NONE:  # a track of one message has no better claim than this one
-        unset = message.time < _UNSET_CLOCK <= head.time < 2e9
-        return bool(chain.count == 1 and head.time - message.time > near and not unset)
-    node = book.nodes[before]
-    resumes = 0.0 < message.time - node.time <= near < book.nodes[node.next].time - message.time
-    return bool(resumes and reaches(book, chain, message.time))

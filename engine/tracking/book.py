@@ -5,11 +5,11 @@ from kalmix.engine.compiled.lanes import LANES, WIDTH
 from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, array, struct, table
 from kalmix.engine.history import CHAIN, history_fields
 from kalmix.engine.inbox import MOST_FIELDS
+from kalmix.engine.silence import LINKS, QUEUE
 from kalmix.engine.tracking.spec import QUANTITIES, READINGS
 
 VECTOR = array(FLOAT, 3)
 WINDOW = 32  # the most messages, and the most looks, that a track is started from
-NO_SLOT = -1
 
 FRAME = struct(up=VECTOR, east=VECTOR, height=FLOAT)  # the unit vectors are in earth-centred axes
 
@@ -38,15 +38,14 @@ def state_dtype(numbers: int) -> Dtype:
 
 TRACK = struct(
     chain=CHAIN,
-    heard=FLOAT,  # the clock's `elapsed` at the last reading
-    read=FLOAT,  # that reading's own time
-    older=INT,  # neighbours in order of `heard`
-    newer=INT,
+    **LINKS,
+    read=FLOAT,  # the time of the last reading
     distrusted=INT,  # one more than the sensor whose clock was found to run ahead
     lead=FLOAT,  # and by how much
-    listed=INT,
     waiting=INT,  # it has a lane in the group being gathered
 )
+
+FIT = struct(nis=FLOAT, readings=INT, outliers=INT, recent_nis=FLOAT, recent_readings=FLOAT, doubt=FLOAT, alarm=INT)
 
 SENSOR = struct(
     variances=array(FLOAT, MOST_FIELDS),
@@ -58,9 +57,8 @@ SENSOR = struct(
     site=VECTOR,
     moves=INT,
     place=array(FLOAT, 6),  # position and velocity, as last reported
-    nis=FLOAT,  # summed over accepted readings
-    readings=INT,
-    outliers=INT,
+    fit=FIT,
+    looks=array(struct(readings=INT, least=FLOAT, average=FLOAT, passed=INT), WIDTH),  # each lane's NIS, until tallied
 )
 
 # What one sensor saw at one time, in each lane. z is NaN where there is no reading.
@@ -112,7 +110,7 @@ SOLVER = struct(
 )
 
 # What a snapshot holds, beside the tables.
-LEDGER = struct(clock=CLOCK, oldest=INT, newest=INT, first_awake=INT, live=INT)
+LEDGER = struct(clock=CLOCK, queue=QUEUE)
 
 BOOK = struct(
     look=LOOK,
@@ -128,6 +126,7 @@ BOOK = struct(
     sensors=table(SENSOR),
     estimates=table(array(FLOAT, 0)),
     estimate_count=INT,
+    width=INT,
     dropped=table(INT),
     dropped_count=INT,
     dimensions=INT,

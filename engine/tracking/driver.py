@@ -2,17 +2,16 @@
 
 import math
 
-from kalmix.engine import history
-from kalmix.engine.clock import observe
+from kalmix.engine import history, silence
+from kalmix.engine.clock import exposes_wild_head, observe
 from kalmix.engine.compiled.jit import inline, kernel, routine
 from kalmix.engine.compiled.lanes import WIDTH
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.history import NONE
 from kalmix.engine.inbox import is_new
 from kalmix.engine.reasons import Reason
-from kalmix.engine.tracking import silence
-from kalmix.engine.tracking.admit import check_sensors, exposes_wild_head, is_repeat, note_places, runs_ahead
-from kalmix.engine.tracking.book import NO_SLOT
+from kalmix.engine.silence import NO_SLOT
+from kalmix.engine.tracking.admit import check_sensors, is_repeat, note_places, runs_ahead
 from kalmix.engine.tracking.report import OUTLIER
 from kalmix.engine.tracking.spec import COASTING, ENDED
 from kalmix.engine.tracking.step import step
@@ -51,24 +50,34 @@ def _announce(bank: Ref, book: Ref, inbox: Ref, slot: int, status: int, row: int
     _flush(bank, book, inbox)
 
 
+@inline
+def _drop(book: Ref, slot: int) -> None:
+    silence.remove(book.ledger.queue, book.tracks, slot)
+    history.cut_after(book, book.tracks[slot].chain, NONE)
+    book.dropped[book.dropped_count] = slot
+    book.dropped_count += 1
+
+
 @routine
 def _expire(bank: Ref, book: Ref, inbox: Ref, live: bool, row: int) -> None:
-    ledger, clock = book.ledger, book.ledger.clock
+    queue, clock = book.ledger.queue, book.ledger.clock
     while True:
-        if ledger.oldest != NO_SLOT and clock.elapsed - book.tracks[ledger.oldest].heard > book.end_after:
-            slot, status, limit = ledger.oldest, ENDED, book.end_after
-        elif ledger.first_awake != NO_SLOT and clock.elapsed - book.tracks[ledger.first_awake].heard > book.coast_after:
-            slot, status, limit = ledger.first_awake, COASTING, book.coast_after
+        if queue.oldest != NO_SLOT and clock.elapsed - book.tracks[queue.oldest].heard > book.end_after:
+            slot, status, limit = queue.oldest, ENDED, book.end_after
+        elif queue.cursor != NO_SLOT and clock.elapsed - book.tracks[queue.cursor].heard > book.coast_after:
+            slot, status, limit = queue.cursor, COASTING, book.coast_after
         else:
             return
         if not live and -clock.near <= clock.now - book.tracks[slot].read < limit - 1e-3:
-            silence.hear(book, slot)  # the clock has just leapt to where this track already was
+            silence.hear(
+                book.ledger.queue, book.tracks, slot, book.ledger.clock.elapsed
+            )  # the clock has just leapt to where this track already was
             continue
         _announce(bank, book, inbox, slot, status, row, limit)
         if status == ENDED:
-            silence.drop(book, slot)
+            _drop(book, slot)
         else:
-            ledger.first_awake = book.tracks[slot].newer
+            queue.cursor = book.tracks[slot].newer
 
 
 @routine
@@ -121,11 +130,11 @@ def _take(bank: Ref, book: Ref, inbox: Ref, row: int) -> Reason:
     if not track.listed:
         if message.readings == 0 and not book.has_initial:
             return Reason.NO_READING
-        if book.ledger.live >= book.max_keys:
+        if book.ledger.queue.length >= book.max_keys:
             return Reason.TOO_MANY_KEYS
-        track.read = time
+        track.read, track.distrusted = time, 0
     elif book.nodes[chain.head].time - time > book.lateness or not history.reaches(book, chain, time):
-        if not exposes_wild_head(book, track, message):
+        if not (message.readings and exposes_wild_head(book, chain, message)):
             return Reason.LATE
         _flush(bank, book, inbox)
         _take_back(bank, book, inbox, slot, message)
@@ -141,7 +150,7 @@ def _take(bank: Ref, book: Ref, inbox: Ref, row: int) -> Reason:
         return Reason.DUPLICATE
     if message.readings or not track.listed:
         track.read = max(track.read, time)
-        silence.hear(book, slot)
+        silence.hear(book.ledger.queue, book.tracks, slot, book.ledger.clock.elapsed)
     node = history.insert(book, chain, before, message, inbox.columns)
     if node == chain.head:
         source = history.adopt_head(book, chain)
@@ -158,7 +167,7 @@ def advance(bank: Ref, book: Ref, inbox: Ref, count: int, ticked: float, ending:
     book.estimate_count = 0
     if ending != NO_SLOT:
         _announce(bank, book, inbox, ending, ENDED, 0, 0.0)
-        silence.drop(book, ending)
+        _drop(book, ending)
     if ticked > 0.0:
         book.ledger.clock.elapsed += ticked
         _expire(bank, book, inbox, True, 0)

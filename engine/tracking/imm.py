@@ -143,7 +143,7 @@ def predict(bank: Ref, lanes: int) -> None:
     """Mix the modes and move each on by `bank.dt`."""
     modes, n, d = bank.modes, len(bank.x), len(bank.axes)
     if anywhere(~(bank.dt == bank.last_dt)):
-        transition(bank.switching, bank.dt)
+        transition(bank.switching, bank.dt, len(modes))
         bank.last_dt = bank.dt
     if len(bank.accelerations) > 0:
         _lend(bank, Motion.CONSTANT_ACCELERATION, 2 * d, 3 * d)

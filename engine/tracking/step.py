@@ -8,9 +8,11 @@ from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import load
 from kalmix.engine.estimator import SLOT
 from kalmix.engine.history import NONE
+from kalmix.engine.silence import NO_SLOT
 from kalmix.engine.tracking import imm
-from kalmix.engine.tracking.book import NO_SLOT, WINDOW, state_dtype
+from kalmix.engine.tracking.book import WINDOW, state_dtype
 from kalmix.engine.tracking.earth import carry
+from kalmix.engine.tracking.fit import tally
 from kalmix.engine.tracking.judge import CONFIRMING_HITS, begin_life, judge, tolerate
 from kalmix.engine.tracking.looks import clear, read_look
 from kalmix.engine.tracking.report import report
@@ -100,16 +102,12 @@ def _update(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> None:
             job = book.jobs[lane]
             if job.readings == 0:
                 continue
-            state, sensor = book.states[job.target], book.sensors[job.next_sensor - 1]
-            if bank.nis[lane] <= bank.gate[lane]:
-                job.accepted += job.readings
-                if job.counted:
-                    sensor.readings += job.readings
-                    sensor.nis += average[lane]
-            else:
-                job.outliers += 1
-                sensor.outliers += job.counted
-            tolerate(state, bank.nis[lane] / job.readings)
+            look = book.sensors[job.next_sensor - 1].looks[lane]
+            look.readings, look.least, look.average = job.readings, bank.nis[lane], average[lane]
+            look.passed = bank.nis[lane] <= bank.gate[lane]
+            job.accepted += job.readings * look.passed
+            job.outliers += 1 - look.passed
+            tolerate(book.states[job.target], bank.nis[lane] / job.readings)
     imm.weigh(bank, lanes)
 
 
@@ -136,6 +134,7 @@ def step(bank: Ref, book: Ref, inbox: Ref) -> None:
         job = book.jobs[lane]
         state = book.states[job.target]
         book.tracks[job.slot].waiting = 0
+        tally(book, job, lane)
         if book.nodes[job.node].readings:
             state.read = job.time
             if judge(book, inbox, job, state):

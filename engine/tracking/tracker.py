@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.engine.compiled.struct import Memory
-from kalmix.engine.estimator import SLOT, Floats, Snapshot
-from kalmix.engine.history import node_dtype
+from kalmix.engine.estimator import SLOT, Floats, Slots, Snapshot
+from kalmix.engine.history import history_snapshot, node_dtype, reserve_history, restore_history
 from kalmix.engine.inbox import Inbox
+from kalmix.engine.silence import EMPTY, NO_SLOT
 from kalmix.engine.switching import Switching
 from kalmix.engine.tracking import driver
-from kalmix.engine.tracking.book import BOOK, NO_SLOT, SENSOR, TRACK, state_dtype
+from kalmix.engine.tracking.book import BOOK, SENSOR, TRACK, state_dtype
 from kalmix.engine.tracking.earth import frame_at
+from kalmix.engine.tracking.fit import MISFIT_COLUMNS
 from kalmix.engine.tracking.imm import bank_dtype, packed_size
 from kalmix.engine.tracking.report import track_layout
 from kalmix.engine.tracking.spec import Earth, Motion, TrackSpec, state_names
@@ -22,14 +24,13 @@ from kalmix.engine.tracking.spec import Earth, Motion, TrackSpec, state_names
 # Chi-squared values that a sound look passes once in 100,000 times, for 1 to 10 readings.
 _GATES = (0.0, 19.511, 23.026, 25.902, 28.473, 30.856, 33.107, 35.259, 37.332, 39.341, 41.296)
 _NO_GATE = 1e300  # still turns away a look whose NIS overflows
-_POOLS = {"nodes": "node_pool", "states": "state_pool"}
 
 
 def _bank(spec: TrackSpec, switching: Switching) -> Memory:
     motions = {mode.motion for mode in spec.modes}
     accelerates, turns = Motion.CONSTANT_ACCELERATION in motions, Motion.COORDINATED_TURN in motions
     bank = Memory(bank_dtype(spec.dimensions, len(spec.modes), accelerates, turns))
-    switching.write(bank)
+    switching.write(bank["switching"])
     for name in ("motion", "noise", "vertical_noise", "turn_rate", "turn_noise", "probability"):
         bank["modes"][name] = [getattr(mode, name) for mode in spec.modes]
     bank["modes"]["angle"]["lanes"] = bank["last_dt"]["lanes"] = math.nan
@@ -58,11 +59,11 @@ def _book(spec: TrackSpec, columns: int, numbers: int, width: int) -> Memory:
     book.bind("tracks", np.zeros(1, TRACK))
     book.bind("nodes", np.zeros(1, node_dtype(columns)))
     book.bind("states", np.zeros(2, state_dtype(numbers)))
-    book.bind("estimates", np.zeros((1, width)))
+    book.bind("estimates", np.zeros((1, width + MISFIT_COLUMNS)))
     book.bind("dropped", np.zeros(1, np.int64))
     book["state_pool"]["top"] = 1  # the driver's spare
     ledger, life = book["ledger"], spec.life
-    ledger["oldest"] = ledger["newest"] = ledger["first_awake"] = NO_SLOT
+    ledger["queue"], book["width"] = EMPTY, width
     ledger["clock"]["now"], ledger["clock"]["near"] = math.nan, life.coast_after
     for name in ("dimensions", "earth", "lateness", "max_keys"):
         book[name] = getattr(spec, name)
@@ -78,18 +79,19 @@ def _book(spec: TrackSpec, columns: int, numbers: int, width: int) -> Memory:
 
 class Tracker:
     needs_ticks = True
+    headline = "x"
 
     def __init__(self, spec: TrackSpec, switching: Switching, inbox: Inbox) -> None:
-        self.layout, width = track_layout(spec)
+        self.layout, self.width = track_layout(spec)
         self._inbox = inbox
         self._bank = _bank(spec, switching)
         numbers = packed_size(spec.dimensions, len(spec.modes), len(self._bank["x"]))
-        self._book = _book(spec, inbox.columns, numbers, width)
+        self._book = _book(spec, inbox.columns, numbers, self.width)
         self._slots = 0
 
-    def feed(self, slots: int) -> Floats:
-        self._book.reserve("tracks", slots, self._slots)
-        self._slots = slots
+    def feed(self, keys: Slots) -> Floats:
+        self._book.reserve("tracks", keys.slots, self._slots)
+        self._slots = keys.slots
         return self._advance(self._inbox.count, 0.0)
 
     def tick(self, seconds: float, now: float) -> Floats:
@@ -97,9 +99,7 @@ class Tracker:
 
     def _advance(self, count: int, ticked: float, ending: int = NO_SLOT) -> Floats:
         book = self._book
-        for table, pool in _POOLS.items():
-            used = int(book[pool]["top"]) + 1
-            book.reserve(table, used + 2 * count, used)
+        reserve_history(book, count)
         dropped = int(book["dropped_count"])
         book.reserve("dropped", dropped + self._slots + count, dropped)
         # Every track may coast and end; so may each message's, and it may end the track before it.
@@ -118,9 +118,12 @@ class Tracker:
     def forget(self, slot: int) -> Floats:
         return self._advance(0, 0.0, slot)
 
-    def sensor_fit(self) -> list[tuple[float, int, int]]:
-        """For each sensor, its summed NIS, the readings in that sum, and its outliers."""
-        return list(self._book.tables["sensors"][["nis", "readings", "outliers"]].tolist())
+    def restate(self) -> Floats:
+        return self._advance(0, 0.0)
+
+    def sensor_fit(self) -> NDArray[Any]:
+        """For each sensor, the fields of `book.FIT`."""
+        return self._book.tables["sensors"]["fit"]
 
     def snapshot(self) -> Snapshot:
         book = self._book
@@ -128,28 +131,22 @@ class Tracker:
             "ledger": book["ledger"],
             "tracks": book.tables["tracks"][: self._slots],
             "fields": self._inbox.wiring(),
-            **{f"sensor_{name}": book.tables["sensors"][name] for name in ("place", "moves")},
-            **{pool: book[pool] for pool in _POOLS.values()},
-            **{table: book.tables[table][: book[pool]["top"] + 1] for table, pool in _POOLS.items()},
+            **{f"sensor_{name}": book.tables["sensors"][name] for name in ("place", "moves", "fit")},
+            **history_snapshot(book),
         }
 
     def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
         book, near = self._book, float(self._book["ledger"]["clock"]["near"])
-        for name in ("ledger", *_POOLS.values()):
-            book[name] = snapshot[name]
+        book["ledger"] = snapshot["ledger"]
         book["ledger"]["clock"]["near"] = near
-        for name in ("tracks", "states"):
-            book.bind(name, snapshot[name].copy())
+        book.bind("tracks", snapshot["tracks"].copy())
         self._slots = len(snapshot["tracks"])
         for row, old in zip(book.tables["sensors"], sensors, strict=True):
+            if old >= 0:
+                row["fit"] = snapshot["sensor_fit"][old]
             if old >= 0 and snapshot["sensor_moves"][old]:
                 row["place"], row["moves"] = snapshot["sensor_place"][old], 1
-        if list(sensors) == list(range(len(sensors))) and np.array_equal(snapshot["fields"], self._inbox.wiring()):
-            book.bind("nodes", snapshot["nodes"].copy())
-            return
-        # The messages kept for a rewind cannot be read by other sensors.
-        nodes = np.zeros(len(snapshot["nodes"]), book.tables["nodes"].dtype)
-        links = [name for name in nodes.dtype.names or () if name != "values"]
-        nodes[links] = snapshot["nodes"][links]
-        book.bind("nodes", nodes)
-        driver.forget_messages(book, self._slots, self._inbox.columns)
+        same_wiring = self._inbox.is_wired_as(snapshot["fields"], sensors)
+        restore_history(book, snapshot, same_wiring)
+        if not same_wiring:
+            driver.forget_messages(book, self._slots, self._inbox.columns)

@@ -1,44 +1,17 @@
 """What every kind of pipeline and sensor has."""
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, ClassVar
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from kalmix.adapters.topics import filter_problem
+from kalmix.config.decisions import Alarm, Bands
+from kalmix.config.section import EntryError, NonNegative, Section, require_known
 from kalmix.config.units import units_of
 from kalmix.errors import nearest
 
-Number = Annotated[float, Field(ge=-1e100, le=1e100)]
-Positive = Annotated[float, Field(gt=0, le=1e100)]
-NonNegative = Annotated[float, Field(ge=0, le=1e100)]
-
 ENVELOPE = ("time", "key", "sensor", "message_id")
-
-
-class EntryError(ValueError):
-    """A problem with an entry below the table being checked."""
-
-    def __init__(self, entry: str, problem: str) -> None:
-        super().__init__(problem)
-        self.entry = entry
-
-
-def require_known(entry: str, names: Iterable[str], known: Iterable[str], what: str = "name") -> None:
-    for name in names:
-        if name not in known:
-            raise EntryError(f"{entry}.{name}".lstrip("."), f"unknown {what}; {nearest(name, known)}")
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, frozen=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_the_nearest(cls, table: Any) -> Any:
-        if isinstance(table, dict):
-            require_known("", table, [field.alias or name for name, field in cls.model_fields.items()])
-        return table
 
 
 def _checked_filters(patterns: list[str]) -> list[str]:
@@ -85,11 +58,15 @@ class PipelineBase(Section):
     lateness: NonNegative = 2.0
     max_keys: int = Field(2_000_000, gt=0, le=10**10)
     id_horizon: int = Field(100_000, gt=0)
+    bands: Bands | None = None
+    alarms: dict[str, Alarm] = Field(default_factory=dict)
     sensors: Mapping[str, SensorBase] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check_fields(self) -> "PipelineBase":
         owners = {"fields": self.fields} | {f"sensors.{name}.fields": s.fields for name, s in self.sensors.items()}
+        if reserved := {"change", "misfit"} & set(self.alarms):
+            raise EntryError(f"alarms.{reserved.pop()}", "that is the name of a built-in event; choose another")
         for entry, fields in owners.items():
             require_known(entry, fields, ENVELOPE + self.quantities, "field")
             if "sensor" in fields and entry != "fields":

@@ -1,101 +1,188 @@
-"""The evidence kinds."""
+"""The evidence kinds that estimate a number."""
 
-import math
-from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from kalmix.config.base import (
-    EntryError,
-    NonNegative,
-    Number,
-    PipelineBase,
-    Positive,
-    Section,
-    SensorBase,
-    require_known,
-)
+from kalmix.config.base import PipelineBase
+from kalmix.config.section import EntryError, NonNegative, Number, Positive, Section
 
 
 def _open_probability(value: float) -> float:
     if value in (0, 1):
         raise ValueError(f"exactly {value:g} would pin the answer for ever; use {abs(value - 0.001):g} or so")
     if not 0 < value < 1:
-        raise ValueError(
-            "must lie between 0 and 1" + (f"; for {value:g}% write {value / 100:g}" if 1 < value < 100 else "")
-        )
+        hint = f"; for {value:g}% write {value / 100:g}" if 1 < value < 100 else ""
+        raise ValueError(f"must lie between 0 and 1{hint}")
     return value
 
 
 Probability = Annotated[float, AfterValidator(_open_probability)]
+Seconds = Annotated[float, Field(ge=1e-3, le=1e15)]
 
 
-class EvidenceSensor(SensorBase):
-    reports: Literal["event", "state"] = "event"
-    likelihood: dict[str, dict[str, Probability]] = Field(min_length=1)
+class EvidenceBase(PipelineBase):
+    refresh: Annotated[float, Field(ge=0, le=1e15)] | None = None
 
 
-class HypothesisPipeline(PipelineBase):
-    quantities = ("value",)
+class Change(Section):
+    false_alarm_every: float = Field(10_000.0, ge=10, le=1e15)
 
-    kind: Literal["hypothesis"]
-    prior: dict[str, Probability] = Field(min_length=2)
-    sensors: Mapping[str, EvidenceSensor] = Field(min_length=1)
 
-    def essence(self) -> dict[str, object]:
-        return super().essence() | {"hypotheses": sorted(self.prior)}
+class ConjugateBase(EvidenceBase):
+    half_life: Seconds | None = None
+    change: Change | None = None
+
+
+class _Prior(Section):
+    """In its family's own parameters, or as a mean and a strength."""
+
+    def _require_one_form(self, *forms: tuple[str, ...]) -> None:
+        if self.model_fields_set not in map(set, forms):
+            raise ValueError("give " + ", or else ".join(" and ".join(f"`{name}`" for name in form) for form in forms))
+
+
+class BetaPrior(_Prior):
+    alpha: Positive = 1.0
+    beta: Positive = 1.0
+    mean: Probability | None = None
+    strength: Positive = 2.0
 
     @model_validator(mode="after")
-    def _check_hypotheses(self) -> "HypothesisPipeline":
-        if not math.isclose(total := sum(self.prior.values()), 1, abs_tol=0.011):
-            raise EntryError("prior", f"sums to {total:g}, not 1")
-        for name, sensor in self.sensors.items():
-            if len({word.strip().lower() for word in sensor.likelihood}) < len(sensor.likelihood):
-                raise EntryError(f"sensors.{name}.likelihood", "has two values that differ only in letter case")
-            for word, row in sensor.likelihood.items():
-                entry = f"sensors.{name}.likelihood.{word}"
-                require_known(entry, row, self.prior, "hypothesis")
-                if missing := [hypothesis for hypothesis in self.prior if hypothesis not in row]:
-                    raise EntryError(entry, f"needs a likelihood under `{missing[0]}` too")
+    def _check(self) -> "BetaPrior":
+        self._require_one_form(("alpha", "beta"), ("mean", "strength"))
         return self
 
+    def parameters(self) -> dict[str, float]:
+        if self.mean is None:
+            return {"alpha": self.alpha, "beta": self.beta}
+        return {"alpha": self.mean * self.strength, "beta": (1 - self.mean) * self.strength}
 
-class BetaPrior(Section):
-    alpha: Positive
-    beta: Positive
 
-
-class ProportionPipeline(PipelineBase):
+class ProportionPipeline(ConjugateBase):
     quantities = ("value", "successes", "trials")
 
     kind: Literal["proportion"]
-    prior: BetaPrior = BetaPrior.model_construct(alpha=1.0, beta=1.0)
+    prior: BetaPrior = BetaPrior.model_construct()
+    confidence: Probability = 0.95
+    null: Probability | None = None
+    compare_with: str | None = None
 
 
-class GammaPrior(Section):
-    shape: Positive
-    rate: NonNegative
+def _as_counts(prior: Any) -> Any:
+    if isinstance(prior, list) and all(isinstance(name, str) for name in prior):
+        return dict.fromkeys(prior, 1.0)
+    return prior
 
 
-class RatePipeline(PipelineBase):
+class CategoricalPipeline(ConjugateBase):
+    quantities = ("value",)
+
+    kind: Literal["categorical"]
+    prior: Annotated[dict[str, Positive], BeforeValidator(_as_counts), Field(min_length=2, max_length=1000)]
+    strength: Positive | None = None
+
+    def parameters(self) -> dict[str, float]:
+        scale = self.strength / sum(self.prior.values()) if self.strength else 1.0
+        return {name: count * scale for name, count in self.prior.items()}
+
+    @model_validator(mode="after")
+    def _check_names(self) -> "CategoricalPipeline":
+        if len({name.strip().lower() for name in self.prior}) < len(self.prior):
+            raise EntryError("prior", "has two categories that differ only in letter case")
+        return self
+
+
+class GammaPrior(_Prior):
+    shape: Positive = 0.5  # Jeffreys' prior, which assumes no unit of exposure
+    rate: NonNegative = 0.0
+    mean: Positive | None = None
+    strength: Positive = 1.0
+
+    @model_validator(mode="after")
+    def _check(self) -> "GammaPrior":
+        self._require_one_form(("shape", "rate"), ("mean", "strength"))
+        return self
+
+    def parameters(self) -> dict[str, float]:
+        if self.mean is None:
+            return {"shape": self.shape, "rate": self.rate}
+        return {"shape": self.mean * self.strength, "rate": self.strength}
+
+
+class Risk(Section):
+    more_than: int = Field(ge=0, le=10**12)
+    exposure: Positive = 1.0
+
+
+class RatePipeline(ConjugateBase):
     quantities = ("count", "exposure")
 
     kind: Literal["rate"]
-    prior: GammaPrior = GammaPrior.model_construct(shape=0.5, rate=0.0)  # Jeffreys': it assumes no unit of exposure
+    prior: GammaPrior = GammaPrior.model_construct()
+    reads: Literal["counts", "events", "counter"] = "counts"
+    per: Literal["s", "min", "h", "d"] = "s"
+    horizon: Positive = 1.0
+    risks: dict[str, Risk] = Field(default_factory=dict)
+    confidence: Probability = 0.95
+    null: Positive | None = None
+    compare_with: str | None = None
+
+    def essence(self) -> dict[str, object]:
+        return super().essence() | {"per": self.per}
+
+    @model_validator(mode="after")
+    def _check_unit(self) -> "RatePipeline":
+        if self.reads == "counts" and "per" in self.model_fields_set:
+            raise EntryError(
+                "per", 'is for `reads = "events"` or "counter"; counts are per unit of your own `exposure`'
+            )
+        return self
 
 
-class NormalPrior(Section):
-    mu: Number
-    kappa: Positive
-    alpha: Positive
-    beta: Positive
+class NormalPrior(_Prior):
+    mu: Number = 0.0  # flat, which gives Student's interval
+    kappa: Positive = 0.0
+    alpha: Positive = -0.5
+    beta: Positive = 0.0
+    mean: Number | None = None
+    strength: Positive = 1.0
+    sigma: Positive = 1.0
+
+    @model_validator(mode="after")
+    def _check(self) -> "NormalPrior":
+        self._require_one_form(("mu", "kappa", "alpha", "beta"), ("mean", "strength", "sigma"))
+        return self
+
+    def parameters(self) -> dict[str, float]:
+        if self.mean is None:
+            return {"mu": self.mu, "kappa": self.kappa, "alpha": self.alpha, "beta": self.beta}
+        half = self.strength / 2
+        return {"mu": self.mean, "kappa": self.strength, "alpha": half, "beta": half * self.sigma**2}
 
 
-class MeanPipeline(PipelineBase):
+class MeanPipeline(ConjugateBase):
     quantities = ("value",)
 
     kind: Literal["mean"]
-    prior: NormalPrior = NormalPrior.model_construct(
-        mu=0.0, kappa=0.0, alpha=-0.5, beta=0.0
-    )  # gives Student's interval
+    prior: NormalPrior = NormalPrior.model_construct()
+    null: Number | None = None
+
+
+class DriftPipeline(EvidenceBase):
+    quantities = ("value",)
+
+    kind: Literal["drift"]
+    rates: list[Annotated[float, Field(gt=0, le=1)]] = Field([1 / 16, 1 / 128], min_length=2, max_length=2)
+
+
+class LossPipeline(EvidenceBase):
+    quantities = ("price", "return")
+
+    kind: Literal["loss"]
+    periods_per_year: Positive
+    horizon: Positive = 1.0
+    loss: float = Field(0.1, ge=0, lt=1)
+    confidence: Probability = 0.95
+    wealth: Positive = 1.0
+    half_life: Seconds | None = None

@@ -9,13 +9,30 @@ from typing import Annotated, Any, get_args
 from pydantic import Field, ValidationError, model_validator
 
 from kalmix.adapters.topics import can_meet
-from kalmix.config.base import EntryError, Section
-from kalmix.config.evidence import HypothesisPipeline, MeanPipeline, ProportionPipeline, RatePipeline
+from kalmix.config.evidence import (
+    CategoricalPipeline,
+    DriftPipeline,
+    LossPipeline,
+    MeanPipeline,
+    ProportionPipeline,
+    RatePipeline,
+)
+from kalmix.config.hypothesis import HypothesisPipeline
+from kalmix.config.section import EntryError, Section
 from kalmix.config.service import Journal, Mqtt, Topics
 from kalmix.config.track import TrackPipeline
 from kalmix.errors import ConfigError, nearest
 
-PipelineConfig = TrackPipeline | HypothesisPipeline | ProportionPipeline | RatePipeline | MeanPipeline
+PipelineConfig = (
+    TrackPipeline
+    | HypothesisPipeline
+    | ProportionPipeline
+    | CategoricalPipeline
+    | RatePipeline
+    | MeanPipeline
+    | DriftPipeline
+    | LossPipeline
+)
 KINDS = [get_args(model.model_fields["kind"].annotation)[0] for model in get_args(PipelineConfig)]
 
 

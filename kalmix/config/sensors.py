@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from kalmix.config.base import EntryError, Positive, Section, SensorBase, require_known
+from kalmix.config.base import SensorBase
+from kalmix.config.section import EntryError, Positive, Section, require_known
 
 Metres = Annotated[float, Field(ge=-1e12, le=1e12)]
 Sigma = Annotated[float, Field(ge=1e-15, le=1e12)]

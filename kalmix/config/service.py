@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import model_validator
 
-from kalmix.config.base import EntryError, Positive, Section, Template
+from kalmix.config.base import Template
+from kalmix.config.section import EntryError, Positive, Section
 
 
 class Topics(Section):

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from kalmix.config.base import EntryError, PipelineBase, Positive, Section, require_known
+from kalmix.config.base import PipelineBase
+from kalmix.config.section import EntryError, Positive, Section, require_known
 from kalmix.config.sensors import Metres, Place, Sigma, TrackSensor
 from kalmix.config.units import MEASURES
 from kalmix.engine.tracking.spec import Motion, state_names
@@ -64,7 +65,7 @@ class Initial(Section):
 
 
 class TrackPipeline(PipelineBase):
-    quantities = tuple(name for name in MEASURES if name not in ("time", "exposure"))
+    quantities = tuple(name for name in MEASURES if name not in ("time", "return"))
 
     kind: Literal["track"]
     dimensions: int = Field(2, ge=1, le=3)

@@ -9,6 +9,7 @@ UNITS = {
     "speed": {"m/s": 1.0, "km/h": 1 / 3.6, "kt": _NAUTICAL_MILE / 3600, "mph": _MILE / 3600, "ft/min": _FOOT / 60},
     "angle": {"deg": 1.0, "rad": 180 / math.pi},
     "time": {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "d": 86400.0},
+    "fraction": {"%": 0.01},
     "frequency": {"Hz": 1.0, "kHz": 1e3},
 }
 
@@ -17,8 +18,9 @@ MEASURES = {
     **dict.fromkeys(("vx", "vy", "vz", "range_rate", "speed", "vertical_rate"), "speed"),
     **dict.fromkeys(("sensor_vx", "sensor_vy", "sensor_vz"), "speed"),
     **dict.fromkeys(("azimuth", "elevation", "course", "lat", "lon"), "angle"),
-    **dict.fromkeys(("time", "delay", "exposure"), "time"),
+    **dict.fromkeys(("time", "delay"), "time"),
     "doppler": "frequency",
+    "return": "fraction",
 }
 
 

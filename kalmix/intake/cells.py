@@ -99,6 +99,16 @@ class TimeReader(NumberReader):
         return super().column(cells, nan_is_absent)
 
 
+@dataclass(frozen=True)
+class ReportReader(NumberReader):
+    """A number, from a sensor that may also say that it has nothing to report."""
+
+    nothing: float = ABSENT
+
+    def cell(self, cell: Any) -> float:
+        return self.nothing if isinstance(cell, str) and cell.strip().lower() in NO_REPORT else super().cell(cell)
+
+
 @dataclass(frozen=True, eq=False)
 class WordReader:
     codes: Mapping[str, float]  # by word, in lower case
@@ -130,7 +140,10 @@ def _each(reader: Reader, cells: Cells, nan_is_absent: bool) -> Floats:
 
 
 FLAG = WordReader(
-    dict.fromkeys((*YES, "success"), 1.0) | dict.fromkeys((*NO, "failure"), 0.0) | dict.fromkeys(_BLANKS, ABSENT),
+    dict.fromkeys(_BLANKS, ABSENT)
+    | dict.fromkeys(NO_REPORT, -1.0)
+    | dict.fromkeys((*YES, "success"), 1.0)
+    | dict.fromkeys((*NO, "failure"), 0.0),
     BAD,
     "true or false",
 )

@@ -11,7 +11,7 @@ from kalmix.intake.plan import Plan
 _INCOMPLETE = {
     "track": "`lat` and `lon` go together, and a sensor with no position in the config must send `sensor_x` and so on",
     "proportion": "`successes` and `trials` go together",
-    "rate": "`count` and `exposure` go together",
+    "rate": "`count` and `exposure` go together; for bare events or a running counter, see `reads`",
 }
 _IMPOSSIBLE = {
     "track": "the position is beyond the sensor's `max_range`",
@@ -38,10 +38,10 @@ def _about_field(plan: Plan, reason: Reason, record: Record, sensor: int, culpri
     name = list(plan.quantities)[sensor]
     quantity = plan.quantities[name][plan.sources[name].index(column)]
     if reason == Reason.UNKNOWN_VALUE:
-        words = getattr(plan.config.sensors[name], "likelihood", ())
+        words = getattr(plan.config.sensors.get(name), "likelihood", ())
         return f"{said}, for which sensor {name} has no likelihood; {nearest(follow(record, column.name), words)}"
     if reason == Reason.IMPOSSIBLE_VALUE:
-        return f"{said}, but {quantity.name} lies between {quantity.low:g} and {quantity.high:g}"
+        return f"{said}, but {quantity.name} {quantity.rule or f'lies between {quantity.low:g} and {quantity.high:g}'}"
     return f"{said}, not {column.reader.expects}"
 
 

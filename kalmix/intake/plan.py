@@ -20,6 +20,7 @@ class Quantity:
     high: float
     reader: Reader = NumberReader()  # noqa: RUF009 - frozen
     is_reading: bool = True
+    rule: str = ""  # the possible values in words, where the bounds alone would puzzle
 
 
 @dataclass(frozen=True)

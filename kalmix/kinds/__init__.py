@@ -5,12 +5,15 @@ from typing import Any
 
 from kalmix.engine.estimator import Estimator
 from kalmix.intake.plan import Plan
-from kalmix.kinds import evidence, track
+from kalmix.kinds import evidence, hypothesis, track
 
 BUILDERS: dict[str, Callable[[Any], tuple[Plan, Estimator]]] = {
     "track": track.build,
-    "hypothesis": evidence.build_hypothesis,
-    "proportion": evidence.build_conjugate,
-    "rate": evidence.build_conjugate,
-    "mean": evidence.build_conjugate,
+    "hypothesis": hypothesis.build,
+    "proportion": evidence.build_proportion,
+    "categorical": evidence.build_categorical,
+    "rate": evidence.build_rate,
+    "mean": evidence.build_mean,
+    "drift": evidence.build_drift,
+    "loss": evidence.build_loss,
 }

@@ -1,55 +1,103 @@
-"""Build the evidence estimators."""
+"""Build the evidence estimators that estimate a number. Most need scipy, which is imported only then."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any, TypeVar
 
-import numpy as np
-
-from kalmix.config.evidence import HypothesisPipeline, MeanPipeline, ProportionPipeline, RatePipeline
+from kalmix.config import evidence
+from kalmix.config.units import UNITS
 from kalmix.engine.estimator import Estimator
-from kalmix.engine.evidence import hypothesis
-from kalmix.intake.cells import FLAG, NO, NO_REPORT, YES, WordReader
+from kalmix.engine.evidence import drift, families
+from kalmix.engine.evidence.beliefs import Common
+from kalmix.intake.cells import BAD, FLAG, NO, NO_REPORT, YES, WordReader
 from kalmix.intake.plan import Plan, Quantity
 
-_MOST = 1e100
+MOST = 1e100
+_VALUE, _COUNT, _OUT_OF = range(3)
+_NOT_NEGATIVE = "cannot be negative"
+
+Meaning = TypeVar("Meaning")
 
 
-def _by_word(likelihood: Mapping[str, Mapping[str, float]], hypotheses: list[str]) -> dict[str, list[float]]:
-    """A sensor's likelihoods under every word that it may use for them."""
-    rows = {word.strip().lower(): [row[name] for name in hypotheses] for word, row in likelihood.items()}
-    implied = {word: [1.0] * len(hypotheses) for word in NO_REPORT}
+def by_word(meanings: Mapping[str, Meaning]) -> dict[str, Meaning]:
+    """Under every word that people use for each: in any letter case, and `true`, `1`, `on` or `yes` alike."""
+    own = {word.strip().lower(): meaning for word, meaning in meanings.items()}
+    implied: dict[str, Meaning] = {}
     for synonyms in (YES, NO):
-        if len(own := [word for word in synonyms if word in rows]) == 1:
-            implied |= dict.fromkeys(synonyms, rows[own[0]])
-    return implied | rows
+        if len(given := [word for word in synonyms if word in own]) == 1:
+            implied |= dict.fromkeys(synonyms, own[given[0]])
+    return implied | own
 
 
-def build_hypothesis(config: HypothesisPipeline) -> tuple[Plan, Estimator]:
-    tables = [_by_word(sensor.likelihood, list(config.prior)) for sensor in config.sensors.values()]
-    words = sorted({word for table in tables for word in table})
-    unknown = [np.nan] * len(config.prior)
-    likelihoods = np.array([[*(table.get(word, unknown) for word in words), unknown] for table in tables])
-    reader = WordReader({word: code for code, word in enumerate(words)}, len(words), "a word or a number")
-    value = Quantity("value", hypothesis.VALUE, 0, len(words), reader)
-    plan = Plan(config, {name: [value] for name in config.sensors}, needs_time=False)
-    is_state = [sensor.reports == "state" for sensor in config.sensors.values()]
-    return plan, hypothesis.Hypotheses(
-        config.prior, likelihoods, words, is_state, config.lateness, plan.inbox, config.max_keys
+def prepare(config: evidence.EvidenceBase, *quantities: Sequence[Quantity]) -> tuple[Plan, Common]:
+    """With the quantities of each sensor, or one list for them all."""
+    plan = Plan(config, dict(zip(config.sensors or [""], cycle(quantities), strict=False)), needs_time=False)
+    return plan, Common(plan.inbox, config.lateness, config.max_keys, config.refresh)
+
+
+def _conjugate(config: evidence.ConjugateBase, quantities: list[Quantity], **spec: Any) -> tuple[Plan, Estimator]:
+    from kalmix.engine.evidence.conjugate import Conjugate, ConjugateSpec
+    from kalmix.engine.evidence.summaries import Questions
+
+    plan, common = prepare(config, quantities)
+    asked = {name: getattr(config, name) for name in ("confidence", "null", "horizon") if hasattr(config, name)}
+    risks = {name: (risk.more_than, risk.exposure) for name, risk in getattr(config, "risks", {}).items()}
+    settings = ConjugateSpec(
+        half_life=config.half_life,
+        false_alarm_every=config.change.false_alarm_every if config.change else None,
+        baseline=getattr(config, "compare_with", None),
+        questions=Questions(**asked, risks=risks),
+        **spec,
+    )
+    return plan, Conjugate(common, settings)
+
+
+def _counted(count: str, out_of: str) -> list[Quantity]:
+    return [
+        Quantity(count, _COUNT, 0, MOST, rule=_NOT_NEGATIVE),
+        Quantity(out_of, _OUT_OF, 0, MOST, rule=_NOT_NEGATIVE),
+    ]
+
+
+def build_proportion(config: evidence.ProportionPipeline) -> tuple[Plan, Estimator]:
+    quantities = [Quantity("value", _VALUE, -1, 1, FLAG), *_counted("successes", "trials")]
+    return _conjugate(config, quantities, family=families.PROPORTION, prior=config.prior.parameters())
+
+
+def build_categorical(config: evidence.CategoricalPipeline) -> tuple[Plan, Estimator]:
+    codes = dict.fromkeys(NO_REPORT, -1) | by_word({name: code for code, name in enumerate(config.prior)})
+    value = Quantity(
+        "value", _VALUE, -1, len(config.prior), WordReader(codes, BAD, f"one of {', '.join(config.prior):.200}")
+    )
+    return _conjugate(config, [value], family=families.CATEGORICAL, prior=config.parameters())
+
+
+def build_rate(config: evidence.RatePipeline) -> tuple[Plan, Estimator]:
+    quantities = _counted("count", "exposure")[: 2 if config.reads == "counts" else 1]
+    prior, per = config.prior.parameters(), UNITS["time"][config.per]
+    return _conjugate(config, quantities, family=families.RATE, prior=prior, reads=config.reads, per=per)
+
+
+def build_mean(config: evidence.MeanPipeline) -> tuple[Plan, Estimator]:
+    return _conjugate(
+        config, [Quantity("value", _VALUE, -MOST, MOST)], family=families.MEAN, prior=config.prior.parameters()
     )
 
 
-def build_conjugate(config: ProportionPipeline | RatePipeline | MeanPipeline) -> tuple[Plan, Estimator]:
-    from kalmix.engine.evidence import conjugate  # needs scipy, which is slow to import
+def build_drift(config: evidence.DriftPipeline) -> tuple[Plan, Estimator]:
+    plan, common = prepare(config, [Quantity("value", drift.VALUE, -1, 1, FLAG)])
+    return plan, drift.Drift(common, config.rates)
 
-    def counted(count: str, out_of: str) -> list[Quantity]:
-        return [Quantity(count, conjugate.COUNT, 0, _MOST), Quantity(out_of, conjugate.OUT_OF, 0, _MOST)]
 
-    family, quantities = {
-        "proportion": (
-            conjugate.PROPORTION,
-            [Quantity("value", conjugate.VALUE, 0, 1, FLAG), *counted("successes", "trials")],
-        ),
-        "rate": (conjugate.RATE, counted("count", "exposure")),
-        "mean": (conjugate.MEAN, [Quantity("value", conjugate.VALUE, -_MOST, _MOST)]),
-    }[config.kind]
-    plan = Plan(config, dict.fromkeys(config.sensors or [""], quantities), needs_time=False)
-    return plan, conjugate.Conjugate(family, dict(config.prior), plan.inbox, config.max_keys)
+def build_loss(config: evidence.LossPipeline) -> tuple[Plan, Estimator]:
+    from kalmix.engine.evidence import loss
+
+    quantities = [
+        Quantity("price", loss.PRICE, 1 / MOST, MOST, rule="must be above zero"),
+        Quantity("return", loss.RETURN, -1 + 1e-12, MOST, rule='must be above -1; for percentages give `unit = "%"`'),
+    ]
+    plan, common = prepare(config, quantities)
+    spec = loss.LossSpec(
+        config.periods_per_year, config.horizon, config.loss, config.confidence, config.wealth, config.half_life
+    )
+    return plan, loss.Loss(common, spec)

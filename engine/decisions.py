@@ -1,0 +1,125 @@
+"""Bands and alarms over any pipeline's estimates, and the events that say when an alarm changes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalmix.engine.compiled.jit import kernel
+from kalmix.engine.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Floats, Layout, Shape, Snapshot
+
+# An event's `ROW` is the index of the estimate that caused it.
+NAME, ACTIVE, VALUE, SENSOR = range(FIRST_COLUMN, FIRST_COLUMN + 4)
+_FLAG = (False, True)
+
+
+@dataclass(frozen=True)
+class Bands:
+    column: int
+    edges: Sequence[float]
+    names: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """Raised beyond `level`, and cleared only back at `clear`."""
+
+    name: str
+    column: int
+    level: float
+    clear: float
+    sign: float  # 1 for above, -1 for below
+
+
+@kernel
+def _latch(
+    estimates: Floats, rules: Floats, latches: Floats, ended: NDArray[np.bool_], first: int, flips: Floats
+) -> None:
+    """A rule is a column, a level, a clearing level and a sign. One with a sign of 0 fires when a count goes up."""
+    for row in range(len(estimates)):
+        slot = int(estimates[row, SLOT])
+        for rule in range(len(rules)):
+            value, sign, was = estimates[row, int(rules[rule, 0])], rules[rule, 3], latches[slot, rule]
+            if sign == 0.0:
+                now = max(was, value)
+            else:
+                holds = not sign * value <= sign * rules[rule, 2] if was else sign * value > sign * rules[rule, 1]
+                now = estimates[row, first + rule] = 1.0 if holds and not ended[row] else 0.0
+            latches[slot, rule], flips[row, rule] = now, now - was
+
+
+class Decisions:
+    def __init__(
+        self,
+        layout: Layout,
+        width: int,
+        bands: Bands | None,
+        alarms: Sequence[Alarm],
+        changes: tuple[int, int] | None,  # the columns of a count of changes, and of the figure that changed
+        sensors: Sequence[str] | None,  # of a tracker, whose estimates end with news of their fit
+    ) -> None:
+        self._width, self._bands, self._alarms, self._sensors = width, bands, alarms, sensors
+        self._status = layout.get("status")
+        self._names = [*(alarm.name for alarm in alarms), *["change"] * bool(changes)]
+        rules = [(alarm.column, alarm.level, alarm.clear, alarm.sign) for alarm in alarms]
+        self._rules = np.array(rules + ([(changes[0], 0, 0, 0)] if changes else []), float).reshape(-1, 4)
+        self._shown = np.array([*(alarm.column for alarm in alarms), *(changes or ())[1:]], int)
+        self._latches = np.zeros((0, len(self._rules)))
+        added: dict[str, Shape] = {"band": Choice(width + len(alarms), tuple(bands.names))} if bands else {}
+        if alarms:
+            added["alarms"] = {alarm.name: Choice(width + i, _FLAG) for i, alarm in enumerate(alarms)}
+        self.layout = {**layout, **added}
+        self.event_layout: dict[str, Shape] = {"event": Choice(NAME, (*self._names, "misfit"))}
+        self.event_layout |= {"active": Choice(ACTIVE, _FLAG), "value": VALUE}
+        if sensors:
+            self.event_layout["sensor"] = Choice(SENSOR, tuple(sensors))
+
+    def decide(self, estimates: Floats, slots: int) -> tuple[Floats, Floats | None]:
+        """The estimates with their decisions and without private columns, and any events."""
+        found: list[NDArray[np.generic]] = []
+        if self._sensors and not np.isnan(news := estimates[:, self._width]).all():
+            rows = np.flatnonzero(~np.isnan(news))
+            sensor, active, value = estimates[rows, self._width :].T
+            found.append(np.array([rows, np.full(len(rows), len(self._names)), active, value, sensor]))
+        estimates = estimates[:, : self._width]
+        if self._bands or self._alarms:
+            estimates = np.hstack([estimates, np.empty((len(estimates), len(self._alarms) + bool(self._bands)))])
+        if self._bands:
+            figure = estimates[:, self._bands.column]
+            estimates[:, -1] = np.where(np.isnan(figure), np.nan, np.searchsorted(self._bands.edges, figure, "right"))
+        if len(self._rules):
+            flips = self._flips(estimates, slots)
+            rows, rules = np.nonzero(flips)
+            values = estimates[rows, self._shown[rules]]
+            found.append(np.array([rows, rules, flips[rows, rules] > 0, values, np.full(len(rows), math.nan)]))
+        if not found or not (parts := np.hstack(found)).size:
+            return estimates, None
+        parts = parts[:, np.argsort(parts[0], kind="stable")]
+        events = np.empty((parts.shape[1], SENSOR + 1))
+        events[:, :NAME], events[:, NAME:] = estimates[parts[0].astype(int), : TIME + 1], parts[1:].T
+        events[:, ROW] = parts[0]
+        return estimates, events
+
+    def _flips(self, estimates: Floats, slots: int) -> Floats:
+        if len(self._latches) < slots:
+            self._latches = np.vstack([self._latches, np.zeros((2 * slots - len(self._latches), len(self._rules)))])
+        ended, flips = np.zeros(len(estimates), bool), np.empty((len(estimates), len(self._rules)))
+        if isinstance(self._status, Choice):
+            ended = estimates[:, self._status.column] == self._status.options.index("ended")
+        _latch(np.ascontiguousarray(estimates), self._rules, self._latches, ended, self._width, flips)
+        return flips
+
+    def release(self, slots: list[int]) -> None:
+        if slots and len(self._latches):
+            self._latches[slots] = 0
+
+    def snapshot(self) -> Snapshot:
+        return {"latches": self._latches, "latch_names": np.array(self._names, str)}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._latches, was = np.zeros((len(snapshot["latches"]), len(self._rules))), snapshot["latch_names"].tolist()
+        for index, name in enumerate(self._names):
+            if name in was:
+                self._latches[:, index] = snapshot["latches"][:, was.index(name)]

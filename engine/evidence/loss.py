@@ -1,0 +1,95 @@
+"""Exposure to loss from a stream of prices or returns (Kritzman, in Optimizing Optimization, 2010)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from kalmix.engine.compiled.jit import inline
+from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array
+from kalmix.engine.estimator import FIRST_COLUMN, Floats, Shape
+from kalmix.engine.evidence import families
+from kalmix.engine.evidence.beliefs import Beliefs, Common
+from kalmix.engine.evidence.driver import stay, store_dtype
+from kalmix.engine.inbox import value_of
+from kalmix.engine.reasons import Reason
+
+PRICE, RETURN = range(2)
+_LAST_PRICE = 3  # after the tally of log returns
+_PERIODS, _MEAN, _DEVIATION, _CHANCE, _AT_RISK, _WIDER_CHANCE, _WIDER_AT_RISK = range(FIRST_COLUMN, FIRST_COLUMN + 7)
+
+
+@inline
+def _check(store: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
+    return Reason.ACCEPTED
+
+
+@inline
+def _is_ordered(store: Ref, inbox: Ref, message: Ref) -> bool:
+    return bool(store.forgetting) or not math.isnan(value_of(inbox, message.values, message.sensor, PRICE))
+
+
+@inline
+def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
+    numbers = state.numbers
+    families.fade(store, numbers, 0, math.exp(-store.forgetting * (node.time - state.time)))
+    for sensor in range(node.sensor, node.sensor_stop):
+        price, growth = value_of(inbox, node.values, sensor, PRICE), value_of(inbox, node.values, sensor, RETURN)
+        growth = math.log1p(growth) if math.isnan(price) else math.log(price / numbers[_LAST_PRICE])
+        if not math.isnan(price):
+            numbers[_LAST_PRICE] = price
+        if not math.isnan(growth):
+            store.seen[0], store.seen[1] = 1.0, growth
+            families.add(store, numbers, 0, store.seen)
+
+
+@inline
+def _report(store: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
+    estimate[_PERIODS], estimate[_MEAN], estimate[_DEVIATION] = state.numbers[0], state.numbers[1], state.numbers[2]
+    return 0.0
+
+
+_STORE = store_dtype(
+    {"check": _check, "is_ordered": _is_ordered, "update": _update, "coast": stay, "report": _report},
+    family=INT,
+    parts=INT,
+    forgetting=FLOAT,
+    seen=array(FLOAT, 3),
+)
+
+
+@dataclass(frozen=True)
+class LossSpec:
+    periods_per_year: float
+    horizon: float  # years
+    loss: float  # as a fraction
+    confidence: float
+    wealth: float
+    half_life: float | None
+
+
+class Loss(Beliefs):
+    headline = "probability_of_loss"
+
+    def __init__(self, common: Common, spec: LossSpec) -> None:
+        layout: dict[str, Shape] = {"periods": _PERIODS, "mean": _MEAN, "deviation": _DEVIATION}
+        layout |= {"probability_of_loss": _CHANCE, "value_at_risk": _AT_RISK}
+        layout["predictive"] = {"probability_of_loss": _WIDER_CHANCE, "value_at_risk": _WIDER_AT_RISK}
+        super().__init__(store := Memory(_STORE), common, [0.0, 0.0, 0.0, math.nan], layout)
+        store["family"], store["parts"], store["ordered"] = families.MEAN, 3, True
+        store["forgetting"], self._spec = math.log(2) / (spec.half_life or math.inf), spec
+
+    def _finish(self, estimates: Floats) -> None:
+        spec, n = self._spec, estimates[:, _PERIODS]
+        estimates[:, _MEAN] = mean = np.where(n > 0, estimates[:, _MEAN], np.nan) * spec.periods_per_year
+        variance = np.where(n > 1, estimates[:, _DEVIATION] / (n - 1), np.nan) * spec.periods_per_year
+        estimates[:, _DEVIATION] = np.sqrt(variance)
+        centre, sigma = mean * spec.horizon, np.sqrt(variance * spec.horizon)
+        shortfall = math.log1p(-spec.loss) - centre
+        estimates[:, _CHANCE] = special.ndtr(shortfall / sigma)
+        estimates[:, _AT_RISK] = -np.expm1(centre - special.ndtri(spec.confidence) * sigma) * spec.wealth
+        # The mean's own error is the same in every period to come, and the deviation's makes the tails Student's.
+        sigma *= np.sqrt(1 + spec.horizon * spec.periods_per_year / n)
+        estimates[:, _WIDER_CHANCE] = special.stdtr(n - 1, shortfall / sigma)
+        estimates[:, _WIDER_AT_RISK] = -np.expm1(centre - special.stdtrit(n - 1, spec.confidence) * sigma) * spec.wealth
