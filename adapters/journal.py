@@ -14,6 +14,7 @@ class Kind(IntEnum):
     TICK = 3  # the payload is the seconds that passed
     NEW_SESSION = 4  # the broker starts its packet ids afresh
     OVERSIZED = 5  # only the start of the payload is kept
+    RESTATE = 6  # Home Assistant has started, and needs every state again
 
 
 class Entry(NamedTuple):

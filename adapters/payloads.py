@@ -31,6 +31,12 @@ def _is_too_deep(content: Any) -> bool:
     return bool(level)
 
 
+def is_plain(lines: list[bytes]) -> bool:
+    """A quick look that shows most batches of JSON objects to be within the limits, without going through each."""
+    text = b"".join(lines)
+    return len(text) <= MOST_BYTES and b"[" not in text and text.count(b"{") < len(lines) + MOST_LEVELS
+
+
 def _parse(text: bytes) -> Any:
     if len(text) > MOST_BYTES:
         raise UnreadableError(Reason.TOO_LARGE, f"longer than the limit of {MOST_BYTES} bytes", text)

@@ -40,7 +40,7 @@ class Estimates:
                 options = np.array(shape.options, bool if isinstance(shape.options[0], bool) else object)
                 chosen = self.numbers[:, shape.column]
                 missing = np.isnan(chosen)
-                table[name] = (np.append(options, None) if missing.any() else options)[
+                table[name] = (np.array([*options, None]) if missing.any() else options)[
                     np.where(missing, -1, chosen).astype(np.intp)
                 ]
             elif isinstance(shape, int):

@@ -81,13 +81,14 @@ def replay(
     ],
     output: Annotated[Path | None, Option("--output", "-o", metavar="OUT", help="Default: standard output.")] = None,
     rejects: Annotated[Path | None, Option(metavar="FILE", help="Write every rejected message here.")] = None,
+    events: Annotated[Path | None, Option(metavar="FILE", help="Write every alarm's event here.")] = None,
     speed: Annotated[float | None, Option(min=1e-6, help="Pace at this multiple of real time.")] = None,
 ) -> None:
     """Run recorded logs through the engine."""
     from kalmix.replay import replay
 
     _mention_compiling()
-    replay(config, inputs, output, rejects, speed)
+    replay(config, inputs, output, rejects, events, speed)
 
 
 @app.command()
@@ -100,6 +101,10 @@ def check(
     from kalmix.config import load_config
 
     settings = load_config(config)
+    if any(pipeline.alarms or pipeline.bands for pipeline in settings.pipelines.values()):
+        from kalmix.core import Engine
+
+        Engine.from_file(config)  # only an estimator knows the fields that they may name
     print(f"{config} is valid.")
     for name, pipeline in settings.pipelines.items():
         print(f"  {name} ({pipeline.kind}): {', '.join(pipeline.all_filters(name))} -> {pipeline.template(name)}")

@@ -117,8 +117,8 @@ class Engine:
         return self._number(self.pipelines[pipeline].reset(key))
 
     def restate(self) -> list[Estimates]:
-        """A fresh estimate of every evidence belief, for a consumer that has lost them."""
-        return self._number([pipeline.restate() for pipeline in self.pipelines.values()])
+        """A fresh estimate of every belief that Home Assistant shows."""
+        return self._number([each.restate() for each in self.pipelines.values() if each.config.shown_at_home()])
 
     def snapshot(self) -> Snapshot:
         """The whole state, as arrays of plain numbers. They are views, so copy or store them before feeding more."""
@@ -184,7 +184,6 @@ class Engine:
             block.seq, seq = seq[: len(block)], seq[len(block) :]
             if block.events:
                 block.events.seq = block.seq[block.events.rows]
-                self.tally.events += len(block.events)
         if self.on_event:
             for line in self._json.lines([block.events for block in blocks if block.events]):
                 self.on_event(orjson.loads(line))

@@ -93,7 +93,9 @@ class Pipeline:
         if batch.arrivals is not None and len(messages) and not messages["reason"][-1]:
             self.lag = float(batch.arrivals[-1] - messages["time"][-1])
         if offered:
-            messages["reason"][(messages["readings"] == 0) & (messages["reason"] == 0)] = Reason.NO_READING
+            named = table.column("pipeline")
+            unnamed = True if named is None else np.array([not as_text(cell) for cell in named], bool)
+            messages["reason"][unnamed & (messages["readings"] == 0) & (messages["reason"] == 0)] = Reason.NO_READING
         ids = self._texts(table, "message_id", sensors)
         marked = [] if ids is None else self._ids.mark(messages, self.keys.names[messages["slot"].clip(0)], ids)
         estimates = self._collect(self.estimator.feed(self.keys))

@@ -6,11 +6,13 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import numpy as np
+import orjson
 from rich.console import Console
 from rich.progress import Progress
 
@@ -20,6 +22,7 @@ from kalmix.adapters.readers import read_log
 from kalmix.adapters.tables import Batch, Rejection
 from kalmix.core import Engine
 from kalmix.engine.reasons import Reason
+from kalmix.engine.tracking.tracker import Tracker
 from kalmix.errors import KalmixError
 from kalmix.outcome import Outcome
 from kalmix.timeline import merge, pace
@@ -49,7 +52,7 @@ class _Report:
     def __init__(self, file: BinaryIO | None) -> None:
         self._file = file
         self._shown: Counter[Reason] = Counter()
-        self.readings = 0
+        self.readings = False  # a tracker with an `initial` accepts messages that hold none
 
     def _note(self, rejection: Rejection) -> None:
         self._shown[rejection.reason] += 1
@@ -66,14 +69,35 @@ class _Report:
             if self._file or self._shown[reason] < _SHOWN:
                 self._note(outcome.rejection(row))
         if not self.readings:
-            self.readings = sum(int(read["readings"][read["reason"] == 0].sum()) for _, _, read in outcome.readings)
+            self.readings = any(
+                pipeline.config.kind != "track" or read["readings"][read["reason"] == 0].any()
+                for pipeline, _, read in outcome.readings
+            )
+
+
+def _note_event(engine: Engine, file: BinaryIO | None, event: dict[str, Any]) -> None:
+    engine.tally.events += 1
+    if file:
+        file.write(orjson.dumps(event) + b"\n")
+    elif engine.tally.events <= 2 * _SHOWN:
+        say(f"event: {orjson.dumps(event).decode()}")
 
 
 def _summary(engine: Engine) -> str:
     rejected = sum(engine.rejected.values())
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in engine.rejected.most_common())
     messages = f"{engine.accepted:,} messages accepted, {rejected:,} rejected" + (f" ({reasons})" if rejected else "")
-    return f"{messages}; {engine.tally.estimates:,} estimates"
+    events = f"; {engine.tally.events:,} events" if engine.tally.events else ""
+    return f"{messages}; {engine.tally.estimates:,} estimates{events}"
+
+
+def _sensor_fits(engine: Engine) -> Iterator[str]:
+    for name, pipeline in engine.pipelines.items():
+        if isinstance(pipeline.estimator, Tracker):
+            for sensor, fit in zip(pipeline.config.sensors, pipeline.estimator.sensor_fit(), strict=True):
+                if fit["readings"]:
+                    figure = fit["nis"] / fit["readings"]
+                    yield f"  {name}, sensor {sensor}: reduced chi-squared {figure:.2f}, {fit['outliers']:,} outliers"
 
 
 def _refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
@@ -83,9 +107,14 @@ def _refuse_overwriting(outputs: Sequence[Path | None], inputs: Sequence[Path]) 
 
 
 def replay(
-    config: Path, inputs: Sequence[Path], output: Path | None, rejects: Path | None, speed: float | None
+    config: Path,
+    inputs: Sequence[Path],
+    output: Path | None,
+    rejects: Path | None,
+    events: Path | None,
+    speed: float | None,
 ) -> None:
-    _refuse_overwriting([output, rejects], [config, *inputs])
+    _refuse_overwriting([output, rejects, events], [config, *inputs])
     if output and output.suffix.lower() not in ("", ".jsonl", ".ndjson", ".json"):
         raise KalmixError(f"{output}: cannot write {output.suffix} files; use .jsonl")
     engine, writer = Engine.from_file(config), JsonWriter()
@@ -106,6 +135,7 @@ def replay(
             outcomes = map(engine.process, pace(batches, engine.times, speed) if speed else batches)
         out = stack.enter_context(open_output(output))
         report = _Report(stack.enter_context(open_output(rejects)) if rejects else None)
+        engine.on_event = partial(_note_event, engine, stack.enter_context(open_output(events)) if events else None)
         engine.warm_up()
         gc.freeze()  # or each collection walks everything that numba loaded
         bar = stack.enter_context(
@@ -119,7 +149,8 @@ def replay(
             report.add(outcome)
             bar.update(task, completed=sum(file.tell() for file in files))
         bar.stop()
-        say(_summary(engine))
+        for line in [_summary(engine), *_sensor_fits(engine)]:
+            say(line)
         if not engine.accepted:
             raise KalmixError("no message was accepted" if engine.rejected else "the input holds no messages")
         if not report.readings:

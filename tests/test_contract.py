@@ -27,18 +27,32 @@ STREAMS = {
         lambda rng: {"sensor": str(rng.choice(["a", "b"])), "value": str(rng.choice(["on", "off", "unknown"]))},
     ),
     "proportion": ({}, lambda rng: {"successes": int(rng.integers(3)), "trials": 2}),
-    "rate": ({}, lambda rng: {"count": int(rng.poisson(2)), "exposure": rng.uniform(0.1, 2)}),
+    "rate": ({}, lambda rng: {"exposure": rng.uniform(0.1, 2), "count": int(rng.poisson(2))}),
     "mean": ({}, lambda rng: {"value": rng.normal(5, 2)}),
+    "categorical": ({"prior": ["a", "b", "c"]}, lambda rng: {"value": str(rng.choice(["a", "b", "c"]))}),
+    "drift": ({}, lambda rng: {"value": int(rng.integers(2))}),
+    "loss": ({"periods_per_year": 252}, lambda rng: {"price": rng.uniform(90, 110)}),
 }  # fmt: skip
+TIMED = {"refresh": 1.0, "alarms": {"high": {"above": 0.5}}, "bands": {}}
+EXPECTED = {"every": 3.0, "silence": {"yes": 0.3, "no": 0.6}}
+VARIANTS = {
+    "hypothesis": TIMED
+    | {"duration": {"yes": 9, "no": 30}, "sensors": {"a": LAB | EXPECTED, "b": LAB | EXPECTED | {"reports": "state"}}},
+    "proportion": TIMED | {"half_life": 5.0, "null": 0.5, "compare_with": "k3", "change": {"false_alarm_every": 10}},
+    "rate": TIMED | {"reads": "events", "half_life": 5.0, "null": 1.0},
+    "mean": TIMED | {"half_life": 50.0, "null": 5.0, "change": {"false_alarm_every": 10}},
+    "track": {"alarms": {"east": {"of": "x", "above": 5}}},
+}
 
 
-@pytest.fixture(params=BUILDERS)
+@pytest.fixture(params=[*BUILDERS, *(f"{kind} in full" for kind in VARIANTS)])
 def kind(request):
     return request.param
 
 
 def fresh(kind):
-    return engine(kind=kind, **STREAMS[kind][0])
+    name, _, full = kind.partition(" ")
+    return engine(kind=name, **STREAMS[name][0] | (VARIANTS[name] if full else {}))
 
 
 def stream(kind, count=1500):
@@ -49,7 +63,7 @@ def stream(kind, count=1500):
             "time": index / 10 - rng.uniform(0, 3) * (rng.random() < 0.1),
             "key": f"k{index // 100 + rng.integers(12)}",
             "message_id": int(rng.integers(400)),
-            **STREAMS[kind][1](rng),
+            **STREAMS[kind.split()[0]][1](rng),
         }
         for index in range(count)
     ]
@@ -85,7 +99,9 @@ def test_feed_table_gives_what_feed_gives(kind):
             assert {column: np.asarray(table[column][index]).tolist() for column in parts} == parts
 
 
-@pytest.mark.parametrize("junk", [float("nan"), float("inf"), 1e300, 10**400, "junk", "NaN", [[1]], {"a": 1}, b"1"])
+@pytest.mark.parametrize(
+    "junk", [float("nan"), float("inf"), 1e300, 10**400, "junk", "NaN", [[1]], {"a": 1}, b"1"], ids=range(9)
+)
 def test_a_bad_value_changes_nothing(kind, junk):
     messages = stream(kind, 40)
     spoiled = []

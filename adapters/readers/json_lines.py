@@ -6,7 +6,7 @@ from io import BufferedReader
 
 import orjson
 
-from kalmix.adapters.payloads import MOST_BYTES, UnreadableError, read_line
+from kalmix.adapters.payloads import MOST_BYTES, UnreadableError, is_plain, read_line
 from kalmix.adapters.tables import Batch, Records
 
 _CHUNK = 1 << 18
@@ -43,7 +43,7 @@ def read(file: BufferedReader, name: str) -> Iterator[Batch]:
             records = list(map(orjson.loads, lines))
         except orjson.JSONDecodeError:
             records = []
-        if set(map(type, records)) == {dict} and len(lines[0]) <= MOST_BYTES:  # only the first can span chunks
+        if set(map(type, records)) == {dict} and is_plain(lines):
             yield Batch(Records(records), [name] * len(records), range(first, first + len(records)))
         else:
             yield _carefully(lines, first, name)

@@ -13,6 +13,8 @@ from numba.core import event
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
+from kalmix.engine.compiled.lanes import WIDTH
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels never allocate, so they need no reference counts; numpy's error model drops the zero-division checks.
@@ -22,7 +24,7 @@ _INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 def _cache_folder() -> str:
     """numba does not notice a change to a callee in another file, so each version of the sources gets a folder."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(bytes(WIDTH))
     for source in sorted(Path(__file__).resolve().parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     root = os.environ.get("KALMIX_CACHE") or platformdirs.user_cache_dir("kalmix")

@@ -22,7 +22,7 @@ VALUE, COUNT, OUT_OF = range(3)  # successes out of trials, or a count out of an
 NO_REPORT = -1.0  # in place of a category
 
 # A state holds these; then the tally that is believed, which may fade or restart; the tally of everything; and for
-# each change that is watched for, its statistic, the time it would have begun, and the tally since.
+# each change that is watched for, its statistic, its CUSUM, when that last left zero, and the tally since.
 _BEGUN, _COUNTER, _CHANGES, _CHANGED_AT, _TALLY = range(5)
 _SURPRISE, _PARAMETERS = FIRST_COLUMN, FIRST_COLUMN + 1
 _MOST_FOR_A_VALUE = 1.0  # log likelihood ratio, so that a run of wild values must be long to pass for a change
@@ -69,29 +69,28 @@ def _read(store: Ref, inbox: Ref, node: Ref, sensor: int, numbers: Ref, dt: floa
 
 @routine
 def _watch(store: Ref, numbers: Ref, log_chance: float, time: float) -> None:
-    """Shiryaev-Roberts statistics for the changes. Without one, their mean reaches N about once in N messages or less."""
-    size, total, likeliest = store.parts + 2, 0.0, 0
+    """Shiryaev-Roberts statistics for the changes. With none, their mean reaches N at most once in N messages."""
+    size, total, likeliest = store.parts + 3, 0.0, 0
     first = _TALLY + 2 * store.parts
     for which in range(store.watched):
         at = first + which * size
         families.shift(store, store.now, which, store.shifted)
         log_ratio = families.log_predictive(store, store.shifted, store.seen) - log_chance
-        if numbers[at] < 1.0:  # a change is likelier to begin here than to have begun before
-            numbers[at + 1] = time
-            families.fade(store, numbers, at + 2, 0.0)
-        families.add(store, numbers, at + 2, store.seen)
-        numbers[at] = (1.0 + numbers[at]) * math.exp(
-            min(log_ratio, _MOST_FOR_A_VALUE if store.family == MEAN else 50.0)
-        )
+        log_ratio = min(log_ratio, _MOST_FOR_A_VALUE if store.family == MEAN else 50.0)
+        if numbers[at + 1] <= 0.0:  # a change is likelier to begin here than to have begun before
+            numbers[at + 1], numbers[at + 2] = 0.0, time
+            families.fade(store, numbers, at + 3, 0.0)
+        families.add(store, numbers, at + 3, store.seen)
+        numbers[at], numbers[at + 1] = (1.0 + numbers[at]) * math.exp(log_ratio), numbers[at + 1] + log_ratio
         total += numbers[at]
         likeliest = which if numbers[at] > numbers[first + likeliest * size] else likeliest
     if total >= store.false_alarm_every * store.watched:
         at = first + likeliest * size
-        numbers[_CHANGES], numbers[_CHANGED_AT] = numbers[_CHANGES] + 1.0, numbers[at + 1]
+        numbers[_CHANGES], numbers[_CHANGED_AT] = numbers[_CHANGES] + 1.0, numbers[at + 2]
         for i in range(store.parts):
-            numbers[_TALLY + i] = numbers[at + 2 + i]
+            numbers[_TALLY + i] = numbers[at + 3 + i]
         for which in range(store.watched):
-            numbers[first + which * size] = 0.0
+            numbers[first + which * size] = numbers[first + which * size + 1] = 0.0
 
 
 @inline
@@ -191,7 +190,7 @@ class Conjugate(Beliefs):
         changes = {"changes": column(), "changed_at": column()} if watched else {}
         self._summary = Summary(family, spec.prior, spec.questions, spec.baseline is not None, column)
         layout |= {**self._summary.layout, "surprise": _SURPRISE, **changes}
-        blank = [0.0, 0.0, 0.0, math.nan, *[0.0] * (2 * parts + watched * (parts + 2))]
+        blank = [0.0, 0.0, 0.0, math.nan, *[0.0] * (2 * parts + watched * (parts + 3))]
         super().__init__(store, common, blank, layout, private=parts + size)
         self.headline = f"mean.{next(iter(spec.prior))}" if family == CATEGORICAL else "mean"
         self._spec, self._baseline, self._parts = spec, spec.baseline, parts
@@ -214,7 +213,7 @@ class Conjugate(Beliefs):
         names = [f"begun {spec.reads}", "counter", "changes", "changed at"]
         names += [f"{tally} {part}" for tally in ("believed", "all") for part in parts]
         watched = list(spec.prior)[: int(self._store["watched"])]
-        return names + [f"{which} {part}" for which in watched for part in ("statistic", "since", *parts)]
+        return names + [f"{which} {part}" for which in watched for part in ("statistic", "cusum", "since", *parts)]
 
     def snapshot(self) -> Snapshot:
         return super().snapshot() | {"reads": np.array([self._spec.reads, *self._spec.prior])}

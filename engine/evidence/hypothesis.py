@@ -100,15 +100,15 @@ def _evolve(store: Ref, inbox: Ref, numbers: Ref, dt: float) -> None:
 def _coast(store: Ref, inbox: Ref, state: Ref, time: float) -> None:
     numbers, now = state.numbers, state.time
     lump = (time - now) / _MOST_STEPS
+    for sensor in range(inbox.sensor_count if store.expects else 0):
+        at, every = store.count + sensor * _EACH, store.sensors[sensor].every
+        if numbers[at + _VALUE] != SILENT and not abs(numbers[at + _DUE] - now) <= 2.0 * every:
+            numbers[at + _DUE] = now + _GRACE * every  # it was not yet set, or set under another clock or config
     while store.expects:
         sensor, due = -1, time
         for candidate in range(inbox.sensor_count):
-            at, every = store.count + candidate * _EACH, store.sensors[candidate].every
-            if not state.time - every <= numbers[at + _DUE] <= state.time + 2.0 * every:
-                if numbers[at + _VALUE] != SILENT and now == state.time:  # not yet set, or set under another clock
-                    numbers[at + _DUE] = state.time + _GRACE * every
-            if numbers[at + _DUE] < due:
-                sensor, due = candidate, numbers[at + _DUE]
+            if numbers[store.count + candidate * _EACH + _DUE] < due:
+                sensor, due = candidate, numbers[store.count + candidate * _EACH + _DUE]
         if sensor < 0:
             break
         at, settings = store.count + sensor * _EACH, store.sensors[sensor]

@@ -55,7 +55,7 @@ class Summary:
             if isinstance(figure, dict | list):
                 pending += reversed(list(figure.values()) if isinstance(figure, dict) else figure)
             else:
-                estimates[:, next(columns)] = figure  # type: ignore[index]
+                estimates[:, next(columns)] = figure
 
     def _proportion(self, p: Floats, tally: Floats, baseline: Floats) -> Figures:
         (a, b), (successes, failures), null = p, tally, self._asked.null
@@ -106,7 +106,7 @@ class Summary:
         reach = special.stdtrit(2 * alpha, 1 - _TAIL) * np.sqrt(beta / (alpha * kappa))
         further = reach * np.sqrt(kappa + 1)
         figures = {"mean": mu, "interval": [mu - reach, mu + reach]}
-        figures["predictive"] = {"interval": [mu - further, mu + further]}  # type: ignore[assignment]
+        figures["predictive"] = {"interval": [mu - further, mu + further]}
         if null is not None:
             t = (mean - null) / np.sqrt(spread / (n * (n - 1)))
             # The Bayesian t-test with a unit normal prior on the effect size; it is valid whatever the variance.

@@ -54,6 +54,7 @@ class PipelineBase(Section):
     subscribe: Filters | None = None
     publish: Template | None = None
     fields: Fields = Field(default_factory=dict)
+    publish_events: Template | None = None
     publish_interval: NonNegative = 0.0
     lateness: NonNegative = 2.0
     max_keys: int = Field(2_000_000, gt=0, le=10**10)
@@ -92,6 +93,12 @@ class PipelineBase(Section):
 
     def all_filters(self, name: str) -> list[str]:
         return [*self.filters(name), *(pattern for sensor in self.sensors.values() for pattern in sensor.subscribe)]
+
+    def shown_at_home(self) -> bool:
+        return getattr(self, "home_assistant", False)
+
+    def event_template(self, name: str) -> str:
+        return self.publish_events or f"kalmix/events/{name}/{{key}}"
 
     def template(self, name: str) -> str:
         return self.publish or f"kalmix/out/{name}/{{key}}"

@@ -23,6 +23,13 @@ Seconds = Annotated[float, Field(ge=1e-3, le=1e15)]
 
 class EvidenceBase(PipelineBase):
     refresh: Annotated[float, Field(ge=0, le=1e15)] | None = None
+    home_assistant: bool = False
+
+    @model_validator(mode="after")
+    def _check_topic(self) -> "EvidenceBase":
+        if self.home_assistant and "{key}" not in self.template(""):
+            raise EntryError("publish", "needs `{key}` in it, because Home Assistant reads one state from each topic")
+        return self
 
 
 class Change(Section):

@@ -42,13 +42,20 @@ class Config(Section):
     mqtt: Mqtt = Field(default_factory=Mqtt)
     journal: Journal = Field(default_factory=Journal)
 
+    def shown_at_home(self) -> bool:
+        return any(pipeline.shown_at_home() for pipeline in self.pipelines.values())
+
     @model_validator(mode="after")
     def _check_topics(self) -> "Config":
         published = [self.topics.status, self.topics.rejects]
         for name, pipeline in self.pipelines.items():
             if not name or not name.isprintable() or set(name) & set("/+#{}"):
                 raise EntryError(f"pipelines.{name}", "a name goes into topics, so it cannot hold / + # { or }")
-            published.append(pipeline.template(name))
+            published += [pipeline.template(name), pipeline.event_template(name)]
+            if pipeline.shown_at_home():
+                published += [
+                    f"{self.topics.home_assistant}/{part}sensor/kalmix_{{key}}/config" for part in ("", "binary_")
+                ]
         if any(can_meet(self.topics.control, template) for template in published):
             raise EntryError("topics.control", "would consume Kalmix's own output; choose a topic apart")
         for name, pipeline in self.pipelines.items():

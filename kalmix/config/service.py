@@ -12,6 +12,12 @@ class Topics(Section):
     status: Template = "kalmix/status"
     rejects: Template = "kalmix/rejects"
     control: Template = "kalmix/control"
+    home_assistant: Template = "homeassistant"
+
+    @property
+    def birth(self) -> str:
+        """Where Home Assistant says that it has started."""
+        return f"{self.home_assistant}/status"
 
 
 class Mqtt(Section):

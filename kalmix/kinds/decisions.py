@@ -14,7 +14,7 @@ def decisions_for(name: str, config: PipelineConfig, estimator: Estimator) -> De
             raise ConfigError(f"pipelines.{name}.{entry}.of: its estimates have no `{path}`; {nearest(path, figures)}")
         return figures[path or estimator.headline]
 
-    bands = config.bands and Bands(column("bands", config.bands.of), config.bands.edges, config.bands.names)
+    bands = Bands(column("bands", config.bands.of), config.bands.edges, config.bands.names) if config.bands else None
     alarms = [Alarm(own, column(f"alarms.{own}", alarm.of), *alarm.levels()) for own, alarm in config.alarms.items()]
     changes = (figures["changes"], figures[estimator.headline]) if "changes" in figures else None
     sensors = list(config.sensors) if config.kind == "track" else None

@@ -16,7 +16,7 @@ from kalmix.adapters.topics import disjoint
 from kalmix.errors import KalmixError
 from kalmix.live.ledger import Ledger
 from kalmix.live.link import stay_connected
-from kalmix.live.outbox import Publication
+from kalmix.live.publications import Publication
 from kalmix.live.sources import Source
 
 log = logging.getLogger("kalmix")
@@ -80,7 +80,7 @@ class Daemon:
 
     async def _open_input(self, broker: Broker) -> Connection:
         ledger, topics = self.ledger, self.ledger.config.topics
-        self._subscribed = False
+        self._subscribed, at_home = False, ledger.config.shown_at_home()
         connection = await connect(broker, ledger.notes["client_id"], self._wake.set, True, (topics.status, b"offline"))
         if not connection.session_present:
             if "filters" in ledger.notes:
@@ -90,7 +90,10 @@ class Daemon:
         wanted = (
             pattern for name, pipeline in ledger.config.pipelines.items() for pattern in pipeline.all_filters(name)
         )
-        filters, before = disjoint([*wanted, topics.control]), ledger.notes.get("filters", [])
+        filters, before = (
+            disjoint([*wanted, topics.control, *[topics.birth] * at_home]),
+            ledger.notes.get("filters", []),
+        )
         unwanted = [pattern for pattern in before if pattern not in filters]
         # Stored first, or a crash could leave the broker with a session or a subscription that we know nothing of.
         ledger.note("filters", filters + unwanted)
@@ -103,6 +106,8 @@ class Daemon:
         ledger.note("filters", filters)
         connection.publish(topics.status, b"online", retain=True)
         connection.flush()
+        if at_home:  # it may have started while we were away, or the broker may have lost what was retained
+            ledger.take([entry(time.time(), Kind.RESTATE)])
         self._subscribed = True
         self._wake.set()
         return connection
@@ -135,7 +140,8 @@ class Daemon:
             while outbox.waiting and len(outbox.in_flight) < connection.window:
                 publication = outbox.waiting.popleft()
                 if connection.fits(publication.topic, publication.payload):
-                    outbox.in_flight[connection.publish(publication.topic, publication.payload)] = publication
+                    packet_id = connection.publish(publication.topic, publication.payload, publication.retain)
+                    outbox.in_flight[packet_id] = publication
                 else:
                     self._give_up(publication, "larger than its packet limit")
             connection.flush()

@@ -12,7 +12,6 @@ from typing import Any, Literal
 import filelock
 
 from kalmix.adapters.journal import Entry, Kind, entry
-from kalmix.adapters.json_writer import JsonWriter
 from kalmix.adapters.mqtt import Delivery
 from kalmix.adapters.payloads import MOST_BYTES
 from kalmix.adapters.redelivery import Redeliveries
@@ -21,7 +20,8 @@ from kalmix.config import Config
 from kalmix.core import Engine, Tally
 from kalmix.engine.reasons import Reason
 from kalmix.errors import KalmixError
-from kalmix.live.outbox import Outbox, Publication, publications, report, stored_publications
+from kalmix.live.outbox import Outbox, stored_publications
+from kalmix.live.publications import Publication, Publisher
 from kalmix.live.recording import apply, config_text, rerun, stored_config
 
 OnChange = Literal["stop", "rebuild", "reset"]
@@ -40,7 +40,6 @@ class Ledger:
         self.changes: list[str] = []  # what a new config did to the beliefs
         self._uncommitted: list[Entry] = []
         self._notes: dict[str, Any] = {}
-        self._writer = JsonWriter()
         self._unsaved = self._snapshot_size = 0
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         with ExitStack() as stack:
@@ -56,6 +55,7 @@ class Ledger:
                 changed = self._recover(reader, on_change)
             self.engine.tally = Tally()
             self.engine.warm_up()
+            self._publisher = Publisher(self.engine)
             with explained(folder):
                 self.store = Writer(folder, config.journal.fsync)
                 stack.callback(self.store.close)
@@ -74,7 +74,8 @@ class Ledger:
         mark = marks[-1]
         snapshot, old = reader.snapshot(mark), stored_config(mark)
         changed = mark.config != config_text(self.config)
-        engine, writer = Engine(old) if changed else self.engine, JsonWriter()  # a writer remembers the layouts
+        engine = Engine(old) if changed else self.engine
+        publisher = Publisher(engine)
         engine.restore(snapshot)
         self.redeliveries.restore(snapshot)
         self.redeliveries.settled, published = self.notes.get("settled", 0), self.notes.get("published", 0)
@@ -84,7 +85,7 @@ class Ledger:
             self._count(entries)
             for outcome in apply(engine, entries):
                 if engine.seq > published:
-                    self.ready += [p for p in publications(old, writer, outcome.estimates) if p.seq > published]
+                    self.ready += [p for p in publisher.publications(outcome.estimates) if p.seq > published]
         if changed:
             self._change_config(reader, engine, on_change)
         self._snapshot_size = mark.size
@@ -122,7 +123,13 @@ class Ledger:
     def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
         """Take the deliveries that are new."""
         entries, memory, control = [], self.redeliveries, self.config.topics.control
+        birth = self.config.topics.birth if self.config.shown_at_home() else None
         for topic, payload, packet_id, duplicate, retained in deliveries:
+            if topic == birth:
+                if payload == b"online" and not retained:
+                    memory.note([new := entry(now, Kind.RESTATE, packet_id=packet_id)])
+                    entries.append(new)
+                continue
             if not payload or not (topic == control or self.engine.subscribes_to(topic)):
                 continue  # an empty payload only clears a retained message
             if len(payload) > MOST_BYTES:
@@ -142,9 +149,11 @@ class Ledger:
 
     def _apply(self, entries: Sequence[Entry]) -> None:
         self._uncommitted += entries
+        if self._publisher.announced and any(new.kind == Kind.RESTATE for new in entries):
+            self._publisher.announced.clear()
         for outcome in apply(self.engine, entries):
-            self.ready += publications(self.config, self._writer, outcome.estimates)
-            self.ready += (report(self.config, rejection) for rejection in outcome.rejections(but=Reason.DUPLICATE))
+            self.ready += self._publisher.publications(outcome.estimates)
+            self.ready += map(self._publisher.report, outcome.rejections(but=Reason.DUPLICATE))
 
     def commit(self) -> None:
         """May raise sqlite3.Error, and can then be tried again."""

@@ -46,7 +46,11 @@ class Metrics(Collector):
             keys.add_metric([name], len(pipeline.keys))
             lag.add_metric([name], pipeline.lag)
             if isinstance(pipeline.estimator, Tracker):
-                for sensor, figures in zip(pipeline.config.sensors, pipeline.estimator.sensor_fit(), strict=True):
+                for sensor, figures in zip(
+                    pipeline.config.sensors,
+                    pipeline.estimator.sensor_fit()[["nis", "readings", "outliers"]].tolist(),
+                    strict=True,
+                ):
                     for family, figure in zip(by_sensor, figures, strict=True):
                         family.add_metric([name, sensor], figure)
         yield from (rejected, depth, keys, lag, *by_sensor)

@@ -2,49 +2,12 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import orjson
 
-from kalmix.adapters.json_writer import JsonWriter
-from kalmix.adapters.tables import Rejection
-from kalmix.adapters.topics import as_level
-from kalmix.config import Config
-from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import Snapshot
-
-
-class Publication(NamedTuple):
-    seq: int  # 0 for what is not an estimate, and is not sent again after a crash
-    topic: str
-    payload: bytes
-    interval: float = 0.0  # the least time between publications on its topic
-
-
-_LONGEST_REPORT = 4096
-_level = lru_cache(1 << 14)(as_level)
-
-
-def publications(config: Config, writer: JsonWriter, blocks: Sequence[Estimates]) -> list[Publication]:
-    found = []
-    for block in blocks:
-        if len(block):
-            pipeline = config.pipelines[block.pipeline]
-            template, interval = pipeline.template(block.pipeline), pipeline.publish_interval
-            for seq, key, line in zip(block.seq.tolist(), block.keys.tolist(), writer.lines([block]), strict=True):
-                found.append(Publication(seq, template.replace("{key}", _level(key)), line, interval))
-    return sorted(found) if len(blocks) > 1 else found
-
-
-def report(config: Config, rejection: Rejection) -> Publication:
-    """Kept short: quoted whole, a message that the broker just allowed would be too large for it."""
-    text = rejection.as_json()
-    if len(text) > _LONGEST_REPORT:
-        text = replace(rejection, detail=rejection.detail[:500], place=rejection.place[:500], message=None).as_json()
-    return Publication(0, config.topics.rejects, text)
+from kalmix.live.publications import Publication
 
 
 class Outbox:
@@ -91,11 +54,11 @@ class Outbox:
         return min((publication.seq for publication in self.unconfirmed()), default=newest + 1) - 1
 
     def snapshot(self, coming: Sequence[Publication]) -> Snapshot:
-        unsent = sorted([*self.unconfirmed(), *coming])
-        rows = [(seq, topic, payload.decode(), interval) for seq, topic, payload, interval in unsent if seq]
+        unsent = sorted([*self.unconfirmed(), *coming], key=lambda publication: publication.seq)
+        rows = [(seq, topic, payload.decode(), *rest) for seq, topic, payload, *rest in unsent if seq]
         return {"outbox": np.frombuffer(orjson.dumps(rows), np.uint8)}
 
 
 def stored_publications(snapshot: Snapshot) -> list[Publication]:
     rows = orjson.loads(snapshot["outbox"].tobytes())
-    return [Publication(seq, topic, payload.encode(), interval) for seq, topic, payload, interval in rows]
+    return [Publication(seq, topic, payload.encode(), *rest) for seq, topic, payload, *rest in rows]

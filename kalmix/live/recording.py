@@ -77,6 +77,8 @@ def apply(engine: Engine, entries: Sequence[Entry]) -> Iterator[Outcome]:
             yield from (_obey(engine, command) for command in run)
         elif kind == Kind.TICK:
             yield from (Outcome(Batch(Records([])), engine.tick(float(tick.payload), tick.time)) for tick in run)
+        elif kind == Kind.RESTATE:
+            yield from (Outcome(Batch(Records([])), engine.restate()) for _ in run)
         elif kind != Kind.NEW_SESSION:
             yield from map(engine.process, _batches(run, kind == Kind.MESSAGE))
 
@@ -114,7 +116,7 @@ def replay_state(folder: Path, engine: Engine, say: Callable[[str], None]) -> It
             if mark is marks[0] or mark.kept:  # the config may have changed here
                 then = Engine(stored_config(mark))
                 then.restore(reader.snapshot(mark))
-                then.tally = engine.tally
+                then.tally, then.on_event = engine.tally, engine.on_event
             for entries in reader.entries(mark.position, following.position if following else None):
                 yield from apply(then, entries)
 
@@ -124,7 +126,7 @@ def export(folder: Path) -> Iterator[bytes]:
     with reading(folder) as reader:
         for entries in reader.entries(marks[0].position if (marks := reader.marks()) else 0):
             for time, kind, topic, payload, _, _ in entries:
-                if kind not in (Kind.TICK, Kind.NEW_SESSION):
+                if kind not in (Kind.TICK, Kind.NEW_SESSION, Kind.RESTATE):
                     place = {"topic": None, "source": topic} if kind == Kind.RECORD else {"topic": topic}
                     line = {"tst": time, **place, "retain": int(kind == Kind.RETAINED)}
                     yield orjson.dumps(line | {"payload": payload.decode(errors="replace")}) + b"\n"

@@ -23,7 +23,7 @@ from kalmix.errors import KalmixError
 from kalmix.live.daemon import Daemon, Sink
 from kalmix.live.ledger import Ledger, OnChange
 from kalmix.live.link import broker_at
-from kalmix.live.outbox import Publication
+from kalmix.live.publications import Publication
 from kalmix.live.sources import FileSource
 from kalmix.live.web import listen, serve
 
@@ -54,7 +54,7 @@ def on_stop_signal(stop: Callable[[], object]) -> None:
 
 def _sink(write: Callable[[bytes], object]) -> Sink:
     return lambda publications: (
-        write(b"".join(p.payload + b"\n" for p in publications if p.seq)) if publications else None
+        write(b"".join(p.payload + b"\n" for p in publications if p.is_estimate)) if publications else None
     )
 
 
@@ -66,10 +66,12 @@ def _to_standard_output(text: bytes) -> None:
         raise KalmixError("standard output was closed") from None
 
 
-def _log_rejections(publications: Sequence[Publication]) -> None:
+def _log_asides(publications: Sequence[Publication]) -> None:
     for publication in publications:
         if not publication.seq:
             log.warning("rejected", extra={"rejection": orjson.loads(publication.payload)})
+        elif not (publication.is_estimate or publication.retain):
+            log.info("event", extra={"details": orjson.loads(publication.payload)})
 
 
 def _files(options: Options) -> tuple[list[Path], list[Path]]:
@@ -115,7 +117,7 @@ def run(options: Options) -> None:
         for source in sources:  # or a log that is rotated before its first line is read would pass for an old one
             ledger.note(source.name, source.cursor())
         sinks = [_sink(write) for write in writers]
-        if broker is None:  # there is no rejects topic to look at
-            sinks.append(_log_rejections)
+        if broker is None:  # there is no rejects or events topic to look at
+            sinks.append(_log_asides)
         asyncio.run(_run(Daemon(ledger, broker, sources, sinks), listener))
         log.info("stopped", extra={"accepted": ledger.engine.accepted, "rejected": dict(ledger.engine.rejected)})

@@ -1,5 +1,6 @@
 import pytest
 
+from kalmix.adapters.embedded_broker import embedded_broker
 from tests.live.harness import MOSQUITTO, Mosquitto
 
 
@@ -26,3 +27,12 @@ def needs_mosquitto():
 @pytest.fixture
 def mosquitto(needs_mosquitto, started, tmp_path):
     return started(Mosquitto(tmp_path))
+
+
+@pytest.fixture
+async def port(started, tmp_path):
+    if MOSQUITTO:
+        yield started(Mosquitto(tmp_path)).port
+    else:
+        async with embedded_broker() as broker:
+            yield broker.port

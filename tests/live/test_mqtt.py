@@ -31,15 +31,6 @@ likelihood = { on = { busy = 0.6, empty = 0.4 }, off = { busy = 0.4, empty = 0.6
 """
 
 
-@pytest.fixture
-async def port(started, tmp_path):
-    if MOSQUITTO:
-        yield started(Mosquitto(tmp_path)).port
-    else:
-        async with embedded_broker() as broker:
-            yield broker.port
-
-
 @asynccontextmanager
 async def running(config, port, folder, version="auto" if MOSQUITTO else "3.1.1"):
     """A daemon in this process, which saves starting one."""

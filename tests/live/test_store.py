@@ -162,7 +162,6 @@ def test_other_hypotheses_need_a_choice(tmp_path, choice, expected):
     assert replayed(THREE_WAYS + coin, tmp_path) == (live, "")
 
 
-@pytest.mark.xfail(strict=True, reason="JsonWriter keeps a pipeline's first layout")
 def test_the_replay_command_follows_a_change_of_hypotheses(tmp_path):
     live = run(LAB, tmp_path, [POSITIVE]) + run(THREE_WAYS, tmp_path, [POSITIVE], on_change="reset")
     (config := tmp_path / "config.toml").write_text(THREE_WAYS)

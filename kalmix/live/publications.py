@@ -1,0 +1,64 @@
+"""What is published for a batch's outcome, and where."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from operator import itemgetter
+from typing import NamedTuple
+
+from kalmix.adapters.json_writer import JsonWriter
+from kalmix.adapters.tables import Rejection
+from kalmix.adapters.topics import as_level
+from kalmix.core import Engine
+from kalmix.engine.estimates import Estimates
+from kalmix.live.home_assistant import discovery
+
+_LONGEST_REPORT = 4096
+_level = lru_cache(1 << 14)(as_level)
+
+
+class Publication(NamedTuple):
+    seq: int  # of the estimate that it is or comes with; 0 for a rejection, which is not sent again after a crash
+    topic: str
+    payload: bytes
+    interval: float = 0.0  # the least time between publications on its topic
+    retain: bool = False
+    is_estimate: bool = False
+
+
+class Publisher:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._writer = engine, JsonWriter()
+        self.announced: set[tuple[str, str]] = set()  # the pipelines and keys that Home Assistant has been told of
+
+    def _lines(self, block: Estimates) -> Iterator[tuple[int, str, bytes]]:
+        return zip(block.seq.tolist(), block.keys.tolist(), self._writer.lines([block]), strict=True)
+
+    def publications(self, blocks: Sequence[Estimates]) -> list[Publication]:
+        found = []
+        for block in filter(None, blocks):
+            name, pipeline = block.pipeline, self._engine.pipelines[block.pipeline]
+            config = pipeline.config
+            template, interval, shown = config.template(name), config.publish_interval, config.shown_at_home()
+            for seq, key, line in self._lines(block):
+                topic = template.replace("{key}", _level(key))
+                if shown and (name, key) not in self.announced:
+                    self.announced.add((name, key))
+                    entities = discovery(self._engine.config.topics, pipeline, key, topic)
+                    found += [Publication(seq, *entity, retain=True) for entity in entities]
+                # Retained for Home Assistant, which subscribes to a state only after it has read the discovery.
+                found.append(Publication(seq, topic, line, interval, shown, True))
+            if block.events:
+                template = config.event_template(name)
+                events = self._lines(block.events)
+                found += [Publication(seq, template.replace("{key}", _level(key)), line) for seq, key, line in events]
+        return sorted(found, key=itemgetter(0))
+
+    def report(self, rejection: Rejection) -> Publication:
+        """Kept short: quoted whole, a message that the broker just allowed would be too large for it."""
+        text = rejection.as_json()
+        if len(text) > _LONGEST_REPORT:
+            text = replace(
+                rejection, detail=rejection.detail[:500], place=rejection.place[:500], message=None
+            ).as_json()
+        return Publication(0, self._engine.config.topics.rejects, text)
