@@ -21,8 +21,9 @@ from kalmix.engine.silence import NO_SLOT
 VALUE, COUNT, OUT_OF = range(3)  # successes out of trials, or a count out of an exposure
 NO_REPORT = -1.0  # in place of a category
 
-# A state holds these; then the tally that is believed, which may fade or restart; the tally of everything; and for
-# each change that is watched for, its statistic, its CUSUM, when that last left zero, and the tally since.
+# A state holds these; then the tally that is believed, which may fade or restart; the tally of everything; and if
+# changes are watched for, the tally since the last alarm and for each change its statistic, its CUSUM, when that last
+# left zero, and the tally since.
 _BEGUN, _COUNTER, _CHANGES, _CHANGED_AT, _TALLY = range(5)
 _SURPRISE, _PARAMETERS = FIRST_COLUMN, FIRST_COLUMN + 1
 _MOST_FOR_A_VALUE = 1.0  # log likelihood ratio, so that a run of wild values must be long to pass for a change
@@ -68,10 +69,15 @@ def _read(store: Ref, inbox: Ref, node: Ref, sensor: int, numbers: Ref, dt: floa
 
 
 @routine
-def _watch(store: Ref, numbers: Ref, log_chance: float, time: float) -> None:
+def _watch(store: Ref, numbers: Ref, time: float) -> None:
     """Shiryaev-Roberts statistics for the changes. With none, their mean reaches N at most once in N messages."""
     size, total, likeliest = store.parts + 3, 0.0, 0
-    first = _TALLY + 2 * store.parts
+    steady, first = _TALLY + 2 * store.parts, _TALLY + 3 * store.parts
+    families.posterior(store, numbers, steady, store.now, 0)
+    log_chance = families.log_predictive(store, store.now, store.seen)
+    families.add(store, numbers, steady, store.seen)
+    if not math.isfinite(log_chance):
+        return
     for which in range(store.watched):
         at = first + which * size
         families.shift(store, store.now, which, store.shifted)
@@ -87,8 +93,8 @@ def _watch(store: Ref, numbers: Ref, log_chance: float, time: float) -> None:
     if total >= store.false_alarm_every * store.watched:
         at = first + likeliest * size
         numbers[_CHANGES], numbers[_CHANGED_AT] = numbers[_CHANGES] + 1.0, numbers[at + 2]
-        for i in range(store.parts):
-            numbers[_TALLY + i] = numbers[at + 3 + i]
+        for i in range(store.parts):  # the data that raised the alarm are too extreme to judge the next one by
+            numbers[_TALLY + i], numbers[steady + i] = numbers[at + 3 + i], 0.0
         for which in range(store.watched):
             numbers[first + which * size] = numbers[first + which * size + 1] = 0.0
 
@@ -113,12 +119,12 @@ def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> Non
             log_chance = families.log_predictive(store, store.now, seen)
             estimate[_SURPRISE] = bits = bits - log_chance / math.log(2.0)
             families.add(store, numbers, _TALLY + store.parts, seen)
-            if store.by_event or store.by_counter:
-                seen[0] *= remembered if store.by_counter else 1.0
-                seen[1] *= remembered
             families.add(store, numbers, _TALLY, seen)
-            if store.watched and math.isfinite(log_chance):
-                _watch(store, numbers, families.log_predictive(store, store.now, seen), node.time)
+            if store.by_event or store.by_counter:  # the wait's beginning has already faded
+                numbers[_TALLY] -= seen[0] * (1.0 - remembered) * store.by_counter
+                numbers[_TALLY + 1] -= seen[1] * (1.0 - remembered)
+            if store.watched:
+                _watch(store, numbers, node.time)
             dt = 0.0
 
 
@@ -190,7 +196,7 @@ class Conjugate(Beliefs):
         changes = {"changes": column(), "changed_at": column()} if watched else {}
         self._summary = Summary(family, spec.prior, spec.questions, spec.baseline is not None, column)
         layout |= {**self._summary.layout, "surprise": _SURPRISE, **changes}
-        blank = [0.0, 0.0, 0.0, math.nan, *[0.0] * (2 * parts + watched * (parts + 3))]
+        blank = [0.0, 0.0, 0.0, math.nan, *[0.0] * ((3 if watched else 2) * parts + watched * (parts + 3))]
         super().__init__(store, common, blank, layout, private=parts + size)
         self.headline = f"mean.{next(iter(spec.prior))}" if family == CATEGORICAL else "mean"
         self._spec, self._baseline, self._parts = spec, spec.baseline, parts
@@ -211,7 +217,11 @@ class Conjugate(Beliefs):
         spec = self._spec
         parts: Sequence[str] = ("n", "mean", "spread") if spec.family == MEAN else list(spec.prior)
         names = [f"begun {spec.reads}", "counter", "changes", "changed at"]
-        names += [f"{tally} {part}" for tally in ("believed", "all") for part in parts]
+        names += [
+            f"{tally} {part}"
+            for tally in ("believed", "all", "steady")[: 3 if self._store["watched"] else 2]
+            for part in parts
+        ]
         watched = list(spec.prior)[: int(self._store["watched"])]
         return names + [f"{which} {part}" for which in watched for part in ("statistic", "cusum", "since", *parts)]
 
