@@ -15,6 +15,7 @@ class Kind(IntEnum):
     NEW_SESSION = 4  # the broker starts its packet ids afresh
     OVERSIZED = 5  # only the start of the payload is kept
     RESTATE = 6  # Home Assistant has started, and needs every state again
+    UNREADABLE = 7  # a feed's bad line; the payload is what was wrong, a newline, and the line's start
 
 
 class Entry(NamedTuple):

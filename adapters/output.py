@@ -8,12 +8,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def is_stream(path: Path) -> bool:
+    """Standard output, a pipe or a device."""
+    return str(path) == "-" or (path.exists() and not path.is_file())
+
+
 @contextmanager
 def open_output(path: Path | None) -> Iterator[BinaryIO]:
     """Standard output, or a file that replaces an earlier one only once the run has succeeded."""
     if path is None or str(path) == "-":
         yield sys.stdout.buffer
-    elif path.exists() and not path.is_file():  # a pipe or a device
+    elif is_stream(path):
         with path.open("wb") as file:
             yield file
     else:

@@ -1,6 +1,6 @@
 """A batch of messages, held as records or as columns, whichever its source gave."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
@@ -19,7 +19,7 @@ Indexes = NDArray[np.intp]
 
 def follow(record: Any, path: str) -> Any:
     """The value at a name or a dotted path, in which a number indexes a list."""
-    if isinstance(record, list):
+    if isinstance(record, list | tuple | np.ndarray):
         head, _, rest = path.partition(".")
         inner = record[int(head)] if head.isdecimal() and int(head) < len(record) else None
     elif isinstance(record, dict):
@@ -35,6 +35,9 @@ def follow(record: Any, path: str) -> Any:
 class Table(Protocol):
     nan_is_absent: bool  # as in a data frame; elsewhere NaN is a bad value
 
+    @property
+    def names(self) -> Iterable[str]: ...
+
     def __len__(self) -> int: ...
 
     def column(self, name: str) -> Cells | None:
@@ -46,33 +49,32 @@ class Table(Protocol):
 
 
 class Records:
-    nan_is_absent = False
-
-    def __init__(self, records: list[Record]) -> None:
-        self._records = records
+    def __init__(self, records: list[Record], nan_is_absent: bool = False) -> None:
+        self._records, self.nan_is_absent = records, nan_is_absent
 
     def __len__(self) -> int:
         return len(self._records)
 
     @cached_property
-    def _names(self) -> set[str]:
+    def names(self) -> set[str]:
         return set().union(*self._records)
 
     def column(self, name: str) -> Cells | None:
-        if "." in name and name.partition(".")[0] in self._names:
+        if "." in name and name.partition(".")[0] in self.names:
             return [follow(record, name) for record in self._records]
-        return list(map(dict.get, self._records, repeat(name))) if name in self._names else None
+        return list(map(dict.get, self._records, repeat(name))) if name in self.names else None
 
     def records(self) -> list[Record]:
         return self._records
 
     def take(self, rows: Indexes | slice) -> "Records":
-        return Records(pick(self._records, rows))
+        return Records(pick(self._records, rows), self.nan_is_absent)
 
 
 class Columns:
     def __init__(self, columns: Mapping[str, Cells], length: int, nan_is_absent: bool) -> None:
         self._columns, self._length, self.nan_is_absent = columns, length, nan_is_absent
+        self.names = columns.keys()
 
     def __len__(self) -> int:
         return self._length
@@ -120,6 +122,7 @@ class Batch:
     topics: Sequence[str] | None = None
     arrivals: NDArray[np.float64] | None = None  # wall-clock times, for live messages
     unreadable: list[Rejection] = field(default_factory=list)  # input that never became a message
+    stamps: NDArray[np.float64] | None = None  # when a capture received each, which times a message with no time
 
     def __len__(self) -> int:
         return len(self.table)
@@ -130,6 +133,6 @@ class Batch:
         return "" if self.topics is None else self.topics[row]
 
     def take(self, rows: Indexes | slice) -> "Batch":
-        parts = (self.files, self.lines, self.topics, self.arrivals)
-        files, lines, topics, arrivals = (None if part is None else pick(part, rows) for part in parts)
-        return Batch(self.table.take(rows), files, lines, topics, arrivals)
+        parts = (self.files, self.lines, self.topics, self.arrivals, self.stamps)
+        files, lines, topics, arrivals, stamps = (None if part is None else pick(part, rows) for part in parts)
+        return Batch(self.table.take(rows), files, lines, topics, arrivals, stamps=stamps)

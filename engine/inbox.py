@@ -15,7 +15,7 @@ from kalmix.engine.reasons import Reason
 
 ANY_SENSOR = -1
 NO_COLUMN = -1
-MOST_FIELDS = 24
+MOST_FIELDS = 28
 _LATEST_SECONDS = 1e11  # the year 5138: a larger time can only be in ms, us or ns
 
 
@@ -30,6 +30,7 @@ def message_dtype(columns: int) -> Dtype:
         readings=INT,
         twin=INT,  # how many rows back the last message with the same id is, or 0
         reason=INT,
+        disordered=INT,  # it is further behind its key than `lateness`, and order matters
         culprit=INT,  # the column that it was rejected for
         values=array(FLOAT, columns),
     )
@@ -185,7 +186,7 @@ def _claim(inbox: Ref, message: Ref) -> Reason:
 def _screen(inbox: Ref) -> None:
     for row in range(inbox.count):
         message = inbox.messages[row]
-        message.culprit, message.twin = NO_COLUMN, 0
+        message.culprit, message.twin, message.disordered = NO_COLUMN, 0, 0
         if message.reason == Reason.ACCEPTED:
             message.reason = _settle_time(inbox, message).value
         if message.reason == Reason.ACCEPTED:

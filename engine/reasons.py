@@ -22,7 +22,11 @@ class Reason(IntEnum):
     CLOCK_AHEAD = 15
     TOO_MANY_KEYS = 16
     BAD_ID = 17
+    IGNORED = 18
 
     @property
     def label(self) -> str:
         return self.name.lower()
+
+
+QUIET = (Reason.DUPLICATE, Reason.IGNORED)  # nothing is wrong with these, so they are only counted

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from kalmix.adapters.formats import Format
 from kalmix.errors import KalmixError
 
 app = typer.Typer(
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 
 ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="The TOML config.")]
+LogFormat = Annotated[Format | None, Option("--format", help="Default: by the extension, or the config's format.")]
 
 
 def _mention_compiling(say: Callable[[str], object] = lambda text: print(text, file=sys.stderr)) -> None:
@@ -83,12 +85,16 @@ def replay(
     rejects: Annotated[Path | None, Option(metavar="FILE", help="Write every rejected message here.")] = None,
     events: Annotated[Path | None, Option(metavar="FILE", help="Write every alarm's event here.")] = None,
     speed: Annotated[float | None, Option(min=1e-6, help="Pace at this multiple of real time.")] = None,
+    log_format: LogFormat = None,
+    order: Annotated[
+        Literal["auto", "file", "time"], Option(help="auto sorts by time only if the file needs it.")
+    ] = "auto",
 ) -> None:
     """Run recorded logs through the engine."""
-    from kalmix.replay import replay
+    from kalmix.replay import Options, replay
 
     _mention_compiling()
-    replay(config, inputs, output, rejects, events, speed)
+    replay(Options(config, inputs, output, rejects, events, speed, log_format, order))
 
 
 @app.command()
@@ -96,6 +102,7 @@ def check(
     config: ConfigPath,
     log: Annotated[Path | None, Argument(metavar="[INPUT]", help="A log to try it on.")] = None,
     messages: Annotated[int, Option(min=1, help="How many of its messages to show.")] = 5,
+    log_format: LogFormat = None,
 ) -> None:
     """Validate a config, and show how the first messages of a log would be read."""
     from kalmix.config import load_config
@@ -112,7 +119,38 @@ def check(
         from kalmix.preview import preview
 
         _mention_compiling()
-        preview(settings, log, messages)
+        preview(settings, log, messages, log_format)
+
+
+@app.command()
+def init(
+    log: Annotated[Path, Argument(metavar="LOG", help="A sample of your messages.")],
+    output: Annotated[Path | None, Option("--output", "-o", metavar="CONFIG", help="Default: standard output.")] = None,
+    log_format: LogFormat = None,
+) -> None:
+    """Write a commented starter config for a log, and say what was guessed."""
+    from kalmix.starter import starter
+    from kalmix.summary import say
+
+    if output and output.exists():
+        raise KalmixError(f"{output} exists already; choose another name")
+    text, guesses = starter(log, log_format)
+    if output:
+        output.write_text(text, "utf-8")
+    else:
+        print(text, end="")
+    for guess in guesses if output or not sys.stdout.isatty() else ():
+        say(guess)
+
+
+@app.command()
+def schema() -> None:
+    """Print the config's JSON Schema, for editors."""
+    import json
+
+    from kalmix.config import Config
+
+    print(json.dumps(Config.model_json_schema(), indent=1))
 
 
 @app.command("compile")

@@ -12,7 +12,7 @@ import orjson
 from numpy.typing import NDArray
 
 from kalmix.adapters.json_writer import JsonWriter
-from kalmix.adapters.tables import Batch, Cells, Columns, Records, Rejection, Table
+from kalmix.adapters.tables import Batch, Cells, Columns, Records, Rejection
 from kalmix.config import Config, PipelineConfig, load_config, parse_config
 from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import Floats, Snapshot
@@ -30,7 +30,6 @@ _TABLE_CHUNK = 4096  # rows at a time, so that a chunk's messages and estimates 
 class Tally:
     accepted: int = 0
     estimates: int = 0
-    events: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
 
 
@@ -142,9 +141,9 @@ class Engine:
                 self.pipelines[name].restore(own)
         return lost
 
-    def times(self, table: Table) -> Floats:
+    def times(self, batch: Batch) -> Floats:
         """Each message's own time in seconds, or NaN."""
-        times = reduce(np.fmin, (pipeline.times(table) for pipeline in self.pipelines.values()))
+        times = reduce(np.fmin, (pipeline.times(batch) for pipeline in self.pipelines.values()))
         return all_in_seconds(np.array(times))
 
     def warm_up(self) -> None:

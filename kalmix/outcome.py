@@ -1,6 +1,6 @@
 """What became of a batch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,13 @@ from kalmix.pipeline import Pipeline
 
 # Where several pipelines saw a message, the one that it came nearest to speaks for it.
 _NEARNESS = np.full(len(Reason), 3)
-_NEARNESS[[Reason.NO_PIPELINE, Reason.UNKNOWN_SENSOR, Reason.NO_READING, Reason.ACCEPTED]] = 0, 1, 2, 4
+_NEARNESS[[Reason.NO_PIPELINE, Reason.IGNORED, Reason.UNKNOWN_SENSOR, Reason.NO_READING, Reason.ACCEPTED]] = (
+    0,
+    1,
+    1,
+    2,
+    4,
+)
 
 
 @dataclass
@@ -54,9 +60,9 @@ class Outcome:
                 break
         return Rejection(reason, detail, self.batch.place(row), record)
 
-    def rejections(self, but: Reason = Reason.ACCEPTED) -> Iterator[Rejection]:
+    def rejections(self, but: Sequence[Reason] = ()) -> Iterator[Rejection]:
         yield from self.batch.unreadable
         if self.reasons.any():
             yield from map(
-                self.rejection, np.flatnonzero((self.reasons != Reason.ACCEPTED) & (self.reasons != but)).tolist()
+                self.rejection, np.flatnonzero((self.reasons != Reason.ACCEPTED) & ~np.isin(self.reasons, but)).tolist()
             )

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from kalmix.adapters.tables import Batch, Cells, Table
+from kalmix.adapters.tables import Batch, Cells
 from kalmix.config import PipelineConfig
 from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import ROW, SLOT, Floats, Layout, Snapshot
@@ -18,14 +18,17 @@ from kalmix.intake.cells import as_text
 from kalmix.intake.ids import MessageIds
 from kalmix.intake.keys import UNKNOWN, Keys, Sensors
 from kalmix.intake.plan import Column
+from kalmix.intake.view import View
 from kalmix.kinds import BUILDERS
 from kalmix.kinds.decisions import decisions_for
 
 Address = tuple[int, str]  # the sensor and the key that a topic implies
 
 
-def _read(table: Table, column: Column) -> Floats | None:
+def _read(table: View, column: Column) -> Floats | None:
     cells = table.column(column.name)
+    if column.date and cells is not None and (dates := table.column(column.date)) is not None:
+        cells = [f"{as_text(date)} {as_text(time)}" for date, time in zip(dates, cells, strict=True)]
     return None if cells is None else column.reader.column(cells, table.nan_is_absent)
 
 
@@ -44,23 +47,26 @@ class Pipeline:
             for field in ("time", "key", "message_id")
         }
 
-    def _sensors_of(self, table: Table, addresses: Sequence[Address] | None) -> NDArray[np.int64]:
+    def _sensors_of(self, table: View, addresses: Sequence[Address] | None) -> NDArray[np.int64]:
         cells = table.column(self._names["sensor"])
         sensors = np.full(len(table), ANY_SENSOR) if cells is None else self.sensors.column(cells)
         if addresses is None:
             return sensors
         return np.where(sensors == ANY_SENSOR, [sensor for sensor, _ in addresses], sensors)
 
-    def times(self, table: Table, sensors: NDArray[np.int64] | None = None) -> Floats:
+    def times(self, batch: Batch) -> Floats:
+        return self._times(View(batch, self.plan.names), batch.stamps)
+
+    def _times(self, table: View, stamps: Floats | None, sensors: NDArray[np.int64] | None = None) -> Floats:
         times = _read(table, self.plan.times[None])
         times = np.full(len(table), math.nan) if times is None else times
         for index, name in self._renamers["time"]:
             sensors = self._sensors_of(table, None) if sensors is None else sensors
             if (own := _read(table, self.plan.times[name])) is not None:
                 times = np.where((sensors == index) | ((sensors == ANY_SENSOR) & np.isnan(times)), own, times)
-        return times
+        return times if stamps is None else np.where(np.isnan(times), stamps, times)
 
-    def _texts(self, table: Table, field: str, sensors: NDArray[np.int64]) -> Cells | None:
+    def _texts(self, table: View, field: str, sensors: NDArray[np.int64]) -> Cells | None:
         cells = table.column(self._names[field])
         for index, name in self._renamers[field]:
             if (own := table.column(self.config.source(field, name)[0])) is not None:
@@ -68,7 +74,7 @@ class Pipeline:
                 cells = [b if s == index or (s == ANY_SENSOR and as_text(a) == "") else a for a, b, s in rows]
         return cells
 
-    def _slots(self, table: Table, sensors: NDArray[np.int64], addresses: Sequence[Address] | None) -> Any:
+    def _slots(self, table: View, sensors: NDArray[np.int64], addresses: Sequence[Address] | None) -> Any:
         cells = self._texts(table, "key", sensors)
         if addresses is not None:
             given = zip([None] * len(table) if cells is None else cells, addresses, strict=True)
@@ -77,14 +83,18 @@ class Pipeline:
 
     def feed(self, batch: Batch, addresses: Sequence[Address] | None, offered: bool) -> tuple[Estimates, NDArray[Any]]:
         """The estimates, and the messages as read, with their reasons. An `offered` one may be for another pipeline."""
-        table, inbox = batch.table, self.plan.inbox
+        table, inbox = View(batch, self.plan.names), self.plan.inbox
         messages = inbox.open(len(table))
         messages["sensor"] = sensors = self._sensors_of(table, addresses)
         messages["slot"] = slots = self._slots(table, sensors, addresses)
-        messages["time"] = self.times(table, sensors)
+        messages["time"] = self._times(table, batch.stamps, sensors)
         messages["arrival"] = math.nan if batch.arrivals is None else batch.arrivals
         reasons = np.where(sensors == UNKNOWN, Reason.UNKNOWN_SENSOR.value, 0)
         messages["reason"] = np.where(slots == UNKNOWN, Reason.BAD_KEY.value, reasons)
+        for name, wanted in self.config.when.items():
+            cells = table.column(name)
+            others = slice(None) if cells is None else [as_text(cell) != as_text(wanted) for cell in cells]
+            messages["reason"][others] = Reason.IGNORED
         values = messages["values"]
         for index, column in enumerate(self.plan.columns):
             numbers = _read(table, column)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from kalmix.adapters.readers.hints import plain_name
 from kalmix.adapters.tables import Record, follow
 from kalmix.config import Config
 from kalmix.core import Engine
@@ -30,13 +31,15 @@ def _describe(pipeline: Pipeline, message: Any, record: Record) -> Iterator[str]
                 text = f"{value:.10g}" if isinstance(column.reader, NumberReader) else repr(follow(record, column.name))
                 shown.append(f"{quantity.name} = {text}")
         yield f"  {f'sensor {sensor}: ' if sensor else ''}{', '.join(shown) or 'no reading'}"
-    if unused := [name for name in record if not any(f"{path}.".startswith(f"{name}.") for path in used)]:
+    if unused := [
+        name for name in record if not any(f"{plain_name(path)}.".startswith(f"{plain_name(name)}.") for path in used)
+    ]:
         yield f"  not used: {', '.join(map(repr, unused))}"
 
 
-def preview(config: Config, path: Path, count: int) -> None:
+def preview(config: Config, path: Path, count: int, chosen_format: str | None) -> None:
     engine, seen = Engine(config), 0
-    with open_logs(engine, [path]) as (_, batches):
+    with open_logs(engine, [path], chosen_format) as (_, batches):
         for batch in batches:
             for rejection in batch.unreadable[: count - seen]:
                 print(f"{rejection.place}: rejected, {rejection.reason.label}: {rejection.detail}")

@@ -1,37 +1,159 @@
-"""CSV with a header row."""
+"""CSV and its kin, as people save them."""
 
 import csv
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from io import BufferedReader
+from itertools import chain, repeat
 
-from kalmix.adapters.readers.json_lines import whole_lines
+from kalmix.adapters.errors import KalmixError
+from kalmix.adapters.payloads import MOST_BYTES
+from kalmix.adapters.readers.hints import Hints, plain_name
+from kalmix.adapters.readers.lines import whole_lines
+from kalmix.adapters.readers.spelling import date_speller, find_decimal, plain_numbers
 from kalmix.adapters.tables import Batch, Columns, Rejection
 from kalmix.engine.reasons import Reason
 
+_DELIMITERS = (",", ";", "\t", "|", " ")
+_PREAMBLE = 60  # lines in which the header must come
+_CELL_LINES = 20  # that a quoted cell may span, so that a stray quote cannot swallow the file
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
 
-def cells_of(line: str) -> list[str]:
-    """One line by itself, so that a stray quote cannot swallow the lines after it."""
+
+def cells_of(line: str, delimiter: str = ",") -> list[str]:
+    if '"' not in line:
+        return line.split(delimiter) if delimiter != " " else line.split()
     try:
-        return next(csv.reader([line], skipinitialspace=True)) if '"' in line else line.split(",")
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         return [line]
 
 
-def read(file: BufferedReader, name: str) -> Iterator[Batch]:
-    header: list[str] = []
-    for first, lines in whole_lines(file):
-        rows, numbers, unreadable = [], [], []
-        for number, line in enumerate(b"\n".join(lines).decode("utf-8-sig", "replace").split("\n"), first):
-            if not line.strip(", \r"):
+def _names(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in cells_of(line.lstrip("# "), delimiter)]
+
+
+def _find_header(lines: Sequence[str], hints: Hints) -> tuple[int, int, str]:
+    """How many known names it has, its index and its delimiter. With no known name, the width of most rows decides."""
+    options = []
+    for delimiter in _DELIMITERS:
+        rows = [_names(line, delimiter) for line in lines[:_PREAMBLE]]
+        (usual, votes), *_ = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1) or [(0, 0)]
+        for index, row in enumerate(rows):
+            known, fits = len(hints.names & set(map(plain_name, row))), any(row) and len(row) == usual
+            if (known and (delimiter != " " or fits)) or fits:
+                options.append(
+                    (
+                        known,
+                        fits,
+                        usual > 1 and delimiter != " ",
+                        votes * (usual > 1),
+                        sum(map(bool, row)) > 1,
+                        -index,
+                        delimiter,
+                    )
+                )
+    known, *_, index, delimiter = max(options, key=lambda option: option[:-1], default=(0, 0, ","))
+    return int(known), -int(index), str(delimiter)
+
+
+class _Sheet:
+    """Everything about a file that its first lines show."""
+
+    def __init__(self, lines: Sequence[str], name: str, hints: Hints) -> None:
+        known, index, self._delimiter = _find_header(lines, hints)
+        self._name, self._hints, self._header_line = name, hints, lines[index]
+        self._header, self.skip = _names(lines[index], self._delimiter), index + 1
+        if not known and (hints.columns or all(map(_NUMBER.fullmatch, self._header))):
+            if not hints.columns and len(self._header) > 1:
+                raise KalmixError(f"{name} has no header row; name its columns with `columns` under [input]")
+            self._header, self._header_line, self.skip = list(hints.columns or ["value"]), "", index
+        plain = list(map(plain_name, self._header))
+        if twice := [own for own in self._header if plain_name(own) in hints.names and self._header.count(own) > 1]:
+            raise KalmixError(f"{name}:{index + 1}: two columns are named `{twice[0]}`")
+        self._used = [at for at, own in enumerate(plain) if own in hints.names]
+        sample = [cells_of(line, self._delimiter) for line in lines[self.skip :] if line.strip()]
+        if sum(len(row) == len(plain) + 1 and bool(row[-1].strip()) for row in sample) > len(sample) / 2:
+            self._header.insert(0, "")  # R writes no name above its row names
+            self._used = [at + 1 for at in self._used]
+        kinds = {at: plain_name(self._header[at]) for at in self._used}
+        self._numbers = [at for at, own in kinds.items() if own in hints.numbers | hints.times]
+        cells = {at: [row[at] for row in sample if len(row) > at] for at in self._numbers}
+        numbers = [cell for column in cells.values() for cell in column if _NUMBER.fullmatch(cell)]
+        self._decimal = hints.decimal or find_decimal(numbers, self._delimiter)
+        self._dates = {at: date_speller(cells[at], name) for at, own in kinds.items() if own in hints.times}
+        self._open: list[tuple[int, str]] = []  # the lines of a row whose quote is not yet closed
+
+    def _rows(self, lines: Sequence[str], first: int) -> Iterator[tuple[int, str]]:
+        for number, line in enumerate(lines, first):
+            if not self._open and not (line.count('"') % 2 and re.search(f'(^|{re.escape(self._delimiter)}) *"', line)):
+                yield number, line
                 continue
-            row = cells_of(line.rstrip("\r"))
-            if not header:
-                header = [cell.strip() for cell in row]
-            elif len(row) == len(header):
-                rows.append(row)
-                numbers.append(number)
+            self._open.append((number, line))
+            joined = "\n".join(text for _, text in self._open)
+            if not joined.count('"') % 2 and len(cells_of(joined, self._delimiter)) == len(self._header):
+                yield self._open[0][0], joined
+                self._open = []
+            elif len(self._open) > _CELL_LINES or not joined.count('"') % 2:
+                yield from self._give_up()
+
+    def _give_up(self) -> Iterator[tuple[int, str]]:
+        lines, self._open = self._open, []
+        yield from lines
+
+    def _carefully(self, rows: Iterator[tuple[int, str]]) -> Batch:
+        width, found, numbers, unreadable = len(self._header), [], [], []
+        for number, line in rows:
+            row = cells_of(line, self._delimiter)
+            if not any(map(str.strip, row)) or line == self._header_line or (line[0] == "#" and len(row) != width):
+                continue
+            if len(row) > width and not any(map(str.strip, row[width:])):
+                del row[width:]
+            if len(line) > MOST_BYTES:
+                reason, detail = Reason.TOO_LARGE, f"longer than the limit of {MOST_BYTES} bytes"
+            elif len(row) != width:
+                reason, detail = Reason.MALFORMED, f"{len(row)} cells, where the header has {width}"
+            elif "\ufffd" in line and any("\ufffd" in row[at] for at in self._used):
+                reason, detail = Reason.MALFORMED, "not UTF-8 text; save it so, or give its `encoding` under [input]"
             else:
-                detail = f"{len(row)} cells, where the header has {len(header)}"
-                unreadable.append(Rejection(Reason.MALFORMED, detail, f"{name}:{number}", line[:200]))
-        table = Columns(dict(zip(header, zip(*rows, strict=True), strict=False)), len(rows), nan_is_absent=False)
-        yield Batch(table, [name] * len(rows), numbers, unreadable=unreadable)
+                found.append(row)
+                numbers.append(number)
+                continue
+            unreadable.append(Rejection(reason, detail, f"{self._name}:{number}", line[:200]))
+        return self._batch(list(zip(*found, strict=True)), numbers, unreadable)
+
+    def _batch(self, columns: list[Sequence[str]], numbers: Sequence[int], unreadable: list[Rejection]) -> Batch:
+        for at in self._numbers if columns else ():
+            spell = self._dates.get(at)
+            columns[at] = list(map(spell, columns[at])) if spell else plain_numbers(columns[at], self._decimal)
+        table = Columns(dict(zip(self._header, columns, strict=False)), len(numbers), nan_is_absent=False)
+        return Batch(table, [self._name] * len(numbers), numbers, unreadable=unreadable)
+
+    def read(self, lines: list[str], first: int) -> Batch:
+        delimiter, width = self._delimiter, len(self._header)
+        text = delimiter.join(lines)
+        regular = set(map(str.count, lines, repeat(delimiter))) == {width - 1} and delimiter != " " and width > 1
+        odd = '"' in text or "\ufffd" in text or delimiter * (width - 1) in lines or self._header_line in lines
+        if odd or self._open or not regular or len(text) > MOST_BYTES:
+            return self._carefully(self._rows(lines, first))
+        cells = text.split(delimiter)
+        return self._batch([cells[at::width] for at in range(width)], range(first, first + len(lines)), [])
+
+    def finish(self) -> Batch:
+        return self._carefully(self._give_up())
+
+
+def read(file: BufferedReader, name: str, hints: Hints) -> Iterator[Batch]:
+    chunks = ((first, b"\n".join(lines).decode(errors="replace").split("\n")) for first, lines in whole_lines(file))
+    sample: list[str] = []
+    for _, lines in chunks:  # from a pipe, the header and a row may take several reads
+        sample += lines
+        known, index, _ = _find_header(sample, hints)
+        if len(sample) > (index + 1 if known else _PREAMBLE):
+            break
+    if any(map(str.strip, sample)):
+        sheet = _Sheet(sample, name, hints)
+        for first, lines in chain([(sheet.skip + 1, sample[sheet.skip :])], chunks):
+            yield sheet.read(lines, first)
+        yield sheet.finish()

@@ -157,11 +157,13 @@ def _take(store: Ref, inbox: Ref, row: int) -> Reason:
         return Reason.TOO_MANY_KEYS
     reason: Reason = store.check(store, inbox, message, store.states[head_state(store, slot)])
     if reason != Reason.ACCEPTED:
+        message.disordered = reason == Reason.LATE
         return reason
     newest = store.nodes[chain.head].time
     if not fresh and newest > own_time:
         ordered = store.ordered and store.is_ordered(store, inbox, message)
         too_late = newest - own_time > store.lateness or not history.reaches(store, chain, own_time)
+        message.disordered = too_late and ordered
         on_the_wall = abs(own_time - message.arrival) <= store.lateness
         if too_late and (ordered or on_the_wall) and exposes_wild_head(store, chain, message):
             _take_back(store, inbox, chain, own_time)

@@ -8,9 +8,22 @@ from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.history import NONE
 from kalmix.engine.inbox import value_of
 from kalmix.engine.reasons import Reason
-from kalmix.engine.tracking.spec import LAT, LON, SENSOR_X
+from kalmix.engine.tracking.spec import COVARIANCE, LAT, LON, SENSOR_X
 
 _UNLIKELY_GAP = 30 * 86400.0
+
+
+@routine
+def _is_positive(inbox: Ref, values: Ref, sensor: int) -> bool:
+    """A covariance is whole and positive, or absent."""
+    xx, xy = value_of(inbox, values, sensor, COVARIANCE), value_of(inbox, values, sensor, COVARIANCE + 1)
+    xz, yy = value_of(inbox, values, sensor, COVARIANCE + 2), value_of(inbox, values, sensor, COVARIANCE + 3)
+    yz, zz = value_of(inbox, values, sensor, COVARIANCE + 4), value_of(inbox, values, sensor, COVARIANCE + 5)
+    if math.isnan(xy) and math.isnan(yy) and math.isnan(xz) and math.isnan(yz) and math.isnan(zz):
+        return not xx <= 0.0
+    left = yy - xy * xy / xx
+    flat = math.isnan(xz) and math.isnan(yz) and math.isnan(zz)
+    return xx > 0.0 and left > 0.0 and (flat or zz - xz * xz / xx - (yz - xy * xz / xx) ** 2 / left > 0.0)
 
 
 @inline
@@ -22,6 +35,8 @@ def check_sensors(book: Ref, inbox: Ref, message: Ref) -> Reason:
             value_of(inbox, message.values, sensor, LON)
         ):
             return Reason.INCOMPLETE
+        if settings.has_covariance and not _is_positive(inbox, message.values, sensor):
+            return Reason.IMPOSSIBLE_VALUE
         if settings.needs_place or settings.max_range < math.inf:
             distance2 = 0.0
             for axis in range(book.dimensions):
@@ -43,7 +58,7 @@ def note_places(book: Ref, inbox: Ref, message: Ref) -> None:
         fields, place = inbox.sensors[sensor], book.sensors[sensor].place
         for index in range(fields.count - 1, -1, -1):
             field = fields.fields[index]
-            if field.is_reading:
+            if not SENSOR_X <= field.quantity < COVARIANCE:
                 break
             if not math.isnan(message.values[field.column]):
                 place[field.quantity - SENSOR_X] = message.values[field.column]

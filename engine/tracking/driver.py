@@ -134,6 +134,7 @@ def _take(bank: Ref, book: Ref, inbox: Ref, row: int) -> Reason:
             return Reason.TOO_MANY_KEYS
         track.read, track.distrusted = time, 0
     elif book.nodes[chain.head].time - time > book.lateness or not history.reaches(book, chain, time):
+        message.disordered = 1
         if not (message.readings and exposes_wild_head(book, chain, message)):
             return Reason.LATE
         _flush(bank, book, inbox)

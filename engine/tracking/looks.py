@@ -10,12 +10,14 @@ from kalmix.engine.tracking.earth import locate, place, vertical_at
 from kalmix.engine.tracking.spec import (
     ALT,
     COURSE,
+    COVARIANCE,
     LAT,
     LON,
     RANGE,
     READINGS,
     SENSOR_VX,
     SENSOR_X,
+    SIGMA,
     SPEED,
     VERTICAL_RATE,
     VX,
@@ -93,13 +95,37 @@ def _read_geodetic(book: Ref, state: Ref, given: int, look: Ref, lane: int) -> i
     return present
 
 
+@routine
+def _decorrelate(book: Ref, given: int, present: int, look: Ref, lane: int) -> None:
+    """Take a message's own covariance of position: from each reading, subtract what the earlier ones say of its error."""
+    C = book.given_covariance
+    for i in range(3):
+        for j in range(i, 3):
+            at = COVARIANCE + i * (5 - i) // 2 + j
+            C[i, j] = book.given[at] if has(given, at) else look.r[i, lane] if i == j else 0.0
+    for i in range(3):
+        if has(present, i):
+            look.r[i, lane] = C[i, i]
+            for j in range(i + 1, 3):
+                share = C[i, j] / C[i, i]
+                look.z[j, lane] -= share * look.z[i, lane]
+                for k in range(3):
+                    look.axes[j, k, lane] -= share * look.axes[i, k, lane] if has(present, j) else 0.0
+                    C[j, k] -= share * C[i, k] if k >= j else 0.0
+
+
 @inline
 def read_look(book: Ref, inbox: Ref, node: Ref, sensor: int, state: Ref, look: Ref, lane: int) -> int:
     """Fill one lane of a cleared look. Returns a bit for each reading in it."""
     fields, settings = inbox.sensors[sensor], book.sensors[sensor]
     given = present = 0
+    sigma = math.nan
     for index in range(fields.count):
         quantity, value = fields.fields[index].quantity, node.values[fields.fields[index].column]
+        if quantity >= SIGMA:
+            sigma = value * settings.scales[index]
+            continue
+        variance, sigma = sigma * sigma if abs(sigma) > 0.0 else settings.variances[index], math.nan
         if math.isnan(value) or has(given, quantity):  # a delay beside its range is one reading, not two
             continue
         given |= 1 << quantity
@@ -107,12 +133,12 @@ def read_look(book: Ref, inbox: Ref, node: Ref, sensor: int, state: Ref, look: R
         if quantity < RANGE:
             axis = quantity % 3
             direction = (1.0 if axis == 0 else 0.0, 1.0 if axis == 1 else 0.0, 1.0 if axis == 2 else 0.0)
-            present |= _along(look, lane, quantity, direction, value, settings.variances[index])
+            present |= _along(look, lane, quantity, direction, value, variance)
         elif quantity < READINGS:
-            look.z[quantity, lane], look.r[quantity, lane] = value, settings.variances[index]
+            look.z[quantity, lane], look.r[quantity, lane] = value, variance
             present |= 1 << quantity
         else:
-            book.given[quantity], book.given_variance[quantity] = value, settings.variances[index]
+            book.given[quantity], book.given_variance[quantity] = value, variance
     if present & POLAR:
         look.bistatic = with_lane(look.bistatic, lane, settings.bistatic)
         for axis in range(3):
@@ -122,4 +148,6 @@ def read_look(book: Ref, inbox: Ref, node: Ref, sensor: int, state: Ref, look: R
             look.receiver_velocity[axis, lane] = book.given[moving] if has(given, moving) else 0.0
     if given & _GEODETIC:
         present |= _read_geodetic(book, state, given, look, lane)
+    if given >> COVARIANCE:
+        _decorrelate(book, given, present, look, lane)
     return present

@@ -27,7 +27,9 @@ X, Y, Z, VX, VY, VZ, RANGE, RANGE_RATE, AZIMUTH, ELEVATION = range(10)
 READINGS = 10
 LAT, LON, ALT, SPEED, COURSE, VERTICAL_RATE = range(10, 16)
 SENSOR_X, SENSOR_VX = 16, 19  # three axes each
-QUANTITIES = 22
+COVARIANCE = 22  # xx, xy, xz, yy, yz, zz
+QUANTITIES = 28
+SIGMA = 32  # added to a quantity, for a message's own sigma of it, which comes just before it
 
 STATUSES = ("tentative", "confirmed", "coasting", "ended")
 TENTATIVE, CONFIRMED, COASTING, ENDED = range(4)
@@ -51,6 +53,7 @@ class Sensor:
     receiver: Point | None  # None until a message says where it is
     transmitter: Point | None
     max_range: float  # for a sensor that does not measure range
+    has_covariance: bool
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ def _sensor_rows(spec: TrackSpec) -> NDArray[Any]:
         row["scales"][: len(sensor.scales)] = sensor.scales
         row["variances"][: len(sensor.sigmas)] = np.square(sensor.sigmas)
         row["bistatic"], row["transmitter"] = sensor.transmitter is not None, sensor.transmitter or 0.0
+        row["has_covariance"] = sensor.has_covariance
         row["needs_place"], row["max_range"] = sensor.receiver is None, sensor.max_range
         row["place"][:3] = row["site"] = sensor.receiver or [
             math.nan if axis < spec.dimensions else 0.0 for axis in range(3)

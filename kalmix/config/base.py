@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from kalmix.adapters.topics import filter_problem
 from kalmix.config.decisions import Alarm, Bands
-from kalmix.config.section import EntryError, NonNegative, Section, require_known
+from kalmix.config.section import EntryError, NonNegative, Positive, Section, require_known
 from kalmix.config.units import units_of
 from kalmix.errors import nearest
 
 ENVELOPE = ("time", "key", "sensor", "message_id")
+TOPIC_PREFIX = "topic level "  # of the name of a field that is taken from the topic
 
 
 def _checked_filters(patterns: list[str]) -> list[str]:
@@ -28,19 +30,54 @@ def _checked_template(template: str) -> str:
 
 
 Filters = Annotated[
-    list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), AfterValidator(_checked_filters)
+    list[str],
+    BeforeValidator(lambda v: [v] if isinstance(v, str) else v, str | list[str]),
+    AfterValidator(_checked_filters),
 ]
 Template = Annotated[str, AfterValidator(_checked_template)]
 
 
+def _checked_zone(zone: str) -> str:
+    try:
+        ZoneInfo(zone)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"unknown time zone; {nearest(zone, sorted(available_timezones()))}") from None
+    return zone
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
 class Source(Section):
-    """Where in a message one of our fields is."""
+    """Where in a message one of our fields is, and how it is written."""
 
     name: str | None = Field(None, alias="from", min_length=1)
+    topic: Annotated[list[int], BeforeValidator(_listed, int | list[int])] | None = None
     unit: str | None = None
+    scale: Positive = 1.0
+    missing: Annotated[list[float | str], BeforeValidator(_listed, float | str | list[float | str])] = Field(
+        default_factory=list
+    )
+    anticlockwise: bool = False
+    format: str | None = None
+    zone: Annotated[str, AfterValidator(_checked_zone)] | None = None
+    date: str | None = None
+
+    def check_suits(self, entry: str, field: str) -> None:
+        if self.unit is not None and self.unit not in units_of(field):
+            raise EntryError(
+                f"{entry}.unit", f"`{self.unit}` is no unit of {field}; {nearest(self.unit, units_of(field))}"
+            )
+        owners = {"anticlockwise": ("azimuth", "course")} | dict.fromkeys(("format", "zone", "date"), ("time",))
+        for setting, fields in owners.items():
+            if getattr(self, setting) and field not in fields:
+                raise EntryError(f"{entry}.{setting}", f"is only for {' and '.join(fields)}")
+        if self.topic and self.name:
+            raise EntryError(f"{entry}.topic", "give this or `from`, not both")
 
 
-Fields = dict[str, Annotated[Source, BeforeValidator(lambda v: {"from": v} if isinstance(v, str) else v)]]
+Fields = dict[str, Annotated[Source, BeforeValidator(lambda v: {"from": v} if isinstance(v, str) else v, str | Source)]]
 
 
 class SensorBase(Section):
@@ -56,6 +93,7 @@ class PipelineBase(Section):
     fields: Fields = Field(default_factory=dict)
     publish_events: Template | None = None
     publish_interval: NonNegative = 0.0
+    when: dict[str, str | int | bool] = Field(default_factory=dict)
     lateness: NonNegative = 2.0
     max_keys: int = Field(2_000_000, gt=0, le=10**10)
     id_horizon: int = Field(100_000, gt=0)
@@ -73,9 +111,7 @@ class PipelineBase(Section):
             if "sensor" in fields and entry != "fields":
                 raise EntryError(f"{entry}.sensor", "belongs in the pipeline's `fields`")
             for name, source in fields.items():
-                if source.unit is not None and source.unit not in units_of(name):
-                    problem = f"`{source.unit}` is no unit of {name}; {nearest(source.unit, units_of(name))}"
-                    raise EntryError(f"{entry}.{name}.unit", problem)
+                source.check_suits(f"{entry}.{name}", name)
         return self
 
     def essence(self) -> dict[str, object]:
@@ -86,7 +122,7 @@ class PipelineBase(Section):
         """The name that messages use for one of our fields, and how to read it."""
         own = self.sensors[sensor].fields if sensor is not None and sensor in self.sensors else {}
         source = own.get(field) or self.fields.get(field) or Source.model_construct()
-        return source.name or field, source
+        return TOPIC_PREFIX + " ".join(map(str, source.topic)) if source.topic else source.name or field, source
 
     def filters(self, name: str) -> list[str]:
         return [f"kalmix/in/{name}/#"] if self.subscribe is None else self.subscribe

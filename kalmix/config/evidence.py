@@ -86,7 +86,11 @@ class CategoricalPipeline(ConjugateBase):
     quantities = ("value",)
 
     kind: Literal["categorical"]
-    prior: Annotated[dict[str, Positive], BeforeValidator(_as_counts), Field(min_length=2, max_length=1000)]
+    prior: Annotated[
+        dict[str, Positive],
+        BeforeValidator(_as_counts, dict[str, float] | list[str]),
+        Field(min_length=2, max_length=1000),
+    ]
     strength: Positive | None = None
 
     def parameters(self) -> dict[str, float]:

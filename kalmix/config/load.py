@@ -18,8 +18,8 @@ from kalmix.config.evidence import (
     RatePipeline,
 )
 from kalmix.config.hypothesis import HypothesisPipeline
-from kalmix.config.section import EntryError, Section
-from kalmix.config.service import Journal, Mqtt, Topics
+from kalmix.config.section import EntryError, Section, require_known
+from kalmix.config.service import Feed, Input, Journal, Mqtt, Topics
 from kalmix.config.track import TrackPipeline
 from kalmix.errors import ConfigError, nearest
 
@@ -38,12 +38,22 @@ KINDS = [get_args(model.model_fields["kind"].annotation)[0] for model in get_arg
 
 class Config(Section):
     pipelines: dict[str, Annotated[PipelineConfig, Field(discriminator="kind")]] = Field(min_length=1)
+    input: Input = Field(default_factory=Input)
+    sources: dict[str, Feed] = Field(default_factory=dict)
     topics: Topics = Field(default_factory=Topics)
     mqtt: Mqtt = Field(default_factory=Mqtt)
     journal: Journal = Field(default_factory=Journal)
 
     def shown_at_home(self) -> bool:
         return any(pipeline.shown_at_home() for pipeline in self.pipelines.values())
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> "Config":
+        sensors = [sensor for pipeline in self.pipelines.values() for sensor in pipeline.sensors]
+        for name, feed in self.sources.items():
+            require_known(f"sources.{name}.pipeline", filter(None, [feed.pipeline]), self.pipelines, "pipeline")
+            require_known(f"sources.{name}.sensor", filter(None, [feed.sensor]), sensors, "sensor")
+        return self
 
     @model_validator(mode="after")
     def _check_topics(self) -> "Config":

@@ -1,9 +1,12 @@
-"""The tables that only the daemon reads."""
+"""The tables beside the pipelines: how logs are read, and what the daemon connects to."""
 
+import codecs
 from typing import Literal
+from urllib.parse import urlsplit
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
+from kalmix.adapters.formats import Format
 from kalmix.config.base import Template
 from kalmix.config.section import EntryError, Positive, Section
 
@@ -39,3 +42,41 @@ class Journal(Section):
     max_megabytes: Positive = 1000.0
     max_days: Positive = 30.0
     fsync: bool = True
+
+
+class Input(Section):
+    format: Format | None = None
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    columns: list[str] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _check_encoding(self) -> "Input":
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except LookupError:
+            raise EntryError("encoding", "is unknown; common ones are utf-8, cp1252 and utf-16") from None
+        return self
+
+
+class Feed(Section):
+    url: str
+    format: Literal["json", "nmea", "ais", "basestation"] = "json"
+    interval: float = Field(1.0, ge=0.01, le=86400)
+    pipeline: str | None = None
+    sensor: str | None = None
+    key: str | None = None
+
+    @model_validator(mode="after")
+    def _check_url(self) -> "Feed":
+        try:
+            url = urlsplit(self.url)
+            (url.hostname or "").encode("idna")
+            sound = url.hostname and (
+                url.port if url.scheme in ("tcp", "udp") else url.scheme in ("http", "https") and url.port != 0
+            )
+        except ValueError:
+            sound = False
+        if not sound:
+            raise EntryError("url", "must be tcp://HOST:PORT, udp://ADDRESS:PORT, or an http or https address")
+        return self

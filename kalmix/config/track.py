@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from kalmix.config.base import PipelineBase
 from kalmix.config.section import EntryError, Positive, Section, require_known
-from kalmix.config.sensors import Metres, Place, Sigma, TrackSensor
+from kalmix.config.sensors import SIGMAS, Metres, Place, Sigma, TrackSensor
 from kalmix.config.units import MEASURES
 from kalmix.engine.tracking.spec import Motion, state_names
 
@@ -65,7 +65,11 @@ class Initial(Section):
 
 
 class TrackPipeline(PipelineBase):
-    quantities = tuple(name for name in MEASURES if name not in ("time", "return"))
+    quantities = (
+        *(name for name in MEASURES if name not in ("time", "return", "horizontal")),
+        *dict.fromkeys(f"sigma_{name}" for names in SIGMAS.values() for name in names),
+        "covariance",
+    )
 
     kind: Literal["track"]
     dimensions: int = Field(2, ge=1, le=3)

@@ -14,7 +14,7 @@ UNITS = {
 }
 
 MEASURES = {
-    **dict.fromkeys(("x", "y", "z", "range", "alt", "sensor_x", "sensor_y", "sensor_z"), "length"),
+    **dict.fromkeys(("x", "y", "z", "range", "horizontal", "alt", "sensor_x", "sensor_y", "sensor_z"), "length"),
     **dict.fromkeys(("vx", "vy", "vz", "range_rate", "speed", "vertical_rate"), "speed"),
     **dict.fromkeys(("sensor_vx", "sensor_vy", "sensor_vz"), "speed"),
     **dict.fromkeys(("azimuth", "elevation", "course", "lat", "lon"), "angle"),
@@ -25,4 +25,4 @@ MEASURES = {
 
 
 def units_of(quantity: str) -> dict[str, float]:
-    return UNITS.get(MEASURES.get(quantity, ""), {})
+    return UNITS.get(MEASURES.get(quantity.removeprefix("sigma_"), ""), {})

@@ -1,11 +1,13 @@
 """Read one cell, or a column of them, as a float: NaN where it is absent and infinity where it cannot be read."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from numbers import Real
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -16,7 +18,7 @@ ABSENT, BAD = math.nan, math.inf
 NO_REPORT = ("unknown", "unavailable")
 YES = ("true", "1", "on", "yes")
 NO = ("false", "0", "off", "no")
-_BLANKS = frozenset({"", "null", "none", "na", "n/a", *NO_REPORT})
+_BLANKS = frozenset({"", "null", "none", "na", "n/a", "#n/a", "-", *NO_REPORT})
 _PLAIN = {float, int, type(None)}
 
 
@@ -41,9 +43,14 @@ def as_text(cell: Any) -> str | None:
 @dataclass(frozen=True)
 class NumberReader:
     scale: float = 1.0
+    missing: tuple[float | str, ...] = ()  # codes for "no data"
+    anticlockwise: bool = False  # from x, where ours run clockwise from north
     expects = "a finite number"
 
     def _scaled(self, number: Any) -> Any:
+        if self.anticlockwise:
+            with np.errstate(invalid="ignore"):
+                return np.where(np.isinf(number), BAD, (90.0 - number * self.scale) % 360.0)
         # Dividing makes 1500 ms exactly 1.5 s, which multiplying by 0.001 does not promise.
         divisor = round(1 / self.scale)
         return number / divisor if divisor > 1 and 1 / divisor == self.scale else number * self.scale
@@ -55,10 +62,13 @@ class NumberReader:
         if isinstance(cell, bool) or not isinstance(cell, str | Real):
             return ABSENT if is_null(cell) else self._other(cell)
         try:
-            number = float(cell)
+            number = float(cell.replace("\u2212", "-") if isinstance(cell, str) else cell)
         except (ValueError, OverflowError):
-            return ABSENT if str(cell).strip().lower() in _BLANKS else self._other(cell)
-        return self._scaled(number) if math.isfinite(number) else BAD
+            word = str(cell).strip()
+            return ABSENT if word.lower() in _BLANKS or word in self.missing else self._other(cell)
+        if number in self.missing or (isinstance(cell, str) and cell.strip() in self.missing):
+            return ABSENT
+        return float(self._scaled(number)) if math.isfinite(number) else BAD
 
     def _in_bulk(self, cells: Cells, nan_is_absent: bool) -> Floats | None:
         if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu" and cells.ndim == 1:
@@ -77,25 +87,53 @@ class NumberReader:
         return numbers if not nans or nan_is_absent or nans == list(cells).count(None) else None
 
     def column(self, cells: Cells, nan_is_absent: bool) -> Floats:
-        if (numbers := self._in_bulk(cells, nan_is_absent)) is not None:
-            return numbers if self.scale == 1.0 else self._scaled(numbers)
+        has_words = any(isinstance(code, str) for code in self.missing)
+        if not has_words and (numbers := self._in_bulk(cells, nan_is_absent)) is not None:
+            if self.missing:
+                numbers = np.where(np.isin(numbers, self.missing), ABSENT, numbers)
+            return numbers if self.scale == 1.0 and not self.anticlockwise else self._scaled(numbers)
         return _each(self, cells, nan_is_absent)
+
+
+def _from_text(text: str) -> datetime:
+    """ISO 8601, or near it: with slashes, short parts or a closing UTC."""
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        text = re.sub(r"^(\d{4})[/.](\d\d?)[/.]", r"\1-\2-", re.sub(r"\s*(UTC|GMT|z)$", "Z", text))
+        return datetime.fromisoformat(re.sub(r"(?<=[- T])(\d)(?=[-: T]|$)", r"0\1", re.sub(r" (?=[-+]\d)", "", text)))
 
 
 @dataclass(frozen=True)
 class TimeReader(NumberReader):
+    format: str | None = None
+    zone: str | None = None
     expects = "Unix seconds or ISO 8601"
 
     def _other(self, cell: Any) -> float:
         try:
-            moment = datetime.fromisoformat(cell.strip()) if isinstance(cell, str) else cell
-            return float((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
-        except (ValueError, AttributeError, OverflowError):
+            if isinstance(cell, str):
+                cell = datetime.strptime(cell.strip(), self.format) if self.format else _from_text(cell.strip())
+            return float(
+                (cell if cell.tzinfo else cell.replace(tzinfo=ZoneInfo(self.zone) if self.zone else UTC)).timestamp()
+            )
+        except (ValueError, AttributeError, OverflowError, re.error):
             return BAD
+
+    def cell(self, cell: Any) -> float:
+        if isinstance(cell, np.datetime64):
+            return float(self.column(np.array([cell]), True)[0])
+        if self.format and isinstance(cell, str | int) and str(cell).strip():  # 20240131 is a date, not a number
+            return self._other(str(cell))
+        return super().cell(cell)
 
     def column(self, cells: Cells, nan_is_absent: bool) -> Floats:
         if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
+            if self.zone:
+                return _each(self, cells.astype("M8[us]").tolist(), nan_is_absent)
             return np.asarray((cells - np.datetime64(0, "us")).astype("m8[us]") / np.timedelta64(1, "s"))
+        if self.format:
+            return _each(self, cells.tolist() if isinstance(cells, np.ndarray) else cells, nan_is_absent)
         return super().column(cells, nan_is_absent)
 
 

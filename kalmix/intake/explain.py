@@ -1,5 +1,6 @@
 """Say in words why a message was rejected."""
 
+import re
 from typing import Any
 
 from kalmix.adapters.tables import Record, follow
@@ -14,7 +15,7 @@ _INCOMPLETE = {
     "rate": "`count` and `exposure` go together; for bare events or a running counter, see `reads`",
 }
 _IMPOSSIBLE = {
-    "track": "the position is beyond the sensor's `max_range`",
+    "track": "the position is beyond the sensor's `max_range`, or the covariance is not positive",
     "proportion": "`successes` and `trials` must be whole numbers, with no more successes than trials",
     "rate": "`count` must be a whole number",
 }
@@ -42,10 +43,15 @@ def _about_field(plan: Plan, reason: Reason, record: Record, sensor: int, culpri
         return f"{said}, for which sensor {name} has no likelihood; {nearest(follow(record, column.name), words)}"
     if reason == Reason.IMPOSSIBLE_VALUE:
         return f"{said}, but {quantity.name} {quantity.rule or f'lies between {quantity.low:g} and {quantity.high:g}'}"
-    return f"{said}, not {column.reader.expects}"
+    cell = follow(record, column.name)
+    comma = "; if the comma groups thousands or marks decimals, give `decimal` under [input]"
+    return f"{said}, not {column.reader.expects}" + comma * bool(
+        re.fullmatch(r"[-+\d.]+,[\d.,]+", str(cell)[:40] if isinstance(cell, str) else "")
+    )
 
 
 def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, culprit: int) -> str:
+    record = {name: record[strays[0]] for name, strays in plan.names.strays(record).items()} | record
     if culprit >= 0:
         return _about_field(plan, reason, record, sensor, culprit)
     config = plan.config
@@ -54,7 +60,7 @@ def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, 
         case Reason.BAD_TIME if follow(record, time) in (None, ""):
             return f"`{time}` is missing, though other messages have it"
         case Reason.BAD_TIME:
-            return f"`{time}` is {_shown(follow(record, time))}, not Unix seconds or ISO 8601"
+            return f"`{time}` is {_shown(follow(record, time))}, not Unix seconds or ISO 8601, or of the `format` in its field"
         case Reason.BAD_KEY | Reason.BAD_ID:
             name = key if reason == Reason.BAD_KEY else config.source("message_id")[0]
             return f"`{name}` must be a number or a text of at most {LONGEST_KEY} characters"
@@ -67,6 +73,8 @@ def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, 
             return _INCOMPLETE[kind]
         case Reason.IMPOSSIBLE_VALUE:
             return _IMPOSSIBLE[kind]
+        case Reason.IGNORED:
+            return "it does not meet the pipeline's `when`"
         case Reason.DUPLICATE:
             return "the same reading, or the same `message_id`, was already counted"
         case Reason.LATE:

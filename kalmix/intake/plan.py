@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from kalmix.config.base import PipelineBase
+from kalmix.config.base import ENVELOPE, PipelineBase
 from kalmix.config.units import units_of
 from kalmix.engine.inbox import Field, Inbox
 from kalmix.intake.cells import NumberReader, Reader, TimeReader
+from kalmix.intake.view import Names
 
 
 @dataclass(frozen=True)
@@ -21,30 +22,38 @@ class Quantity:
     reader: Reader = NumberReader()  # noqa: RUF009 - frozen
     is_reading: bool = True
     rule: str = ""  # the possible values in words, where the bounds alone would puzzle
+    part: str = ""  # a path within the field
 
 
 @dataclass(frozen=True)
 class Column:
     name: str  # in the message
     reader: Reader
+    date: str | None = None  # the name of a date that goes before a time of day
 
 
-def column_for(config: PipelineBase, field: str, sensor: str | None, reader: Reader) -> Column:
+def column_for(config: PipelineBase, field: str, sensor: str | None, reader: Reader, part: str = "") -> Column:
     name, source = config.source(field, sensor)
-    if source.unit is not None and isinstance(reader, NumberReader):
-        reader = replace(reader, scale=units_of(field)[source.unit])
-    return Column(name, reader)
+    if isinstance(reader, TimeReader):
+        reader = replace(reader, format=source.format, zone=source.zone)
+    if isinstance(reader, NumberReader):
+        scale = source.scale * (units_of(field)[source.unit] if source.unit else 1.0)
+        reader = replace(reader, scale=scale, missing=tuple(source.missing), anticlockwise=source.anticlockwise)
+    return Column(f"{name}{part}", reader, source.date)
 
 
 class Plan:
     def __init__(self, config: PipelineBase, quantities: Mapping[str, Sequence[Quantity]], needs_time: bool) -> None:
         self.config, self.quantities = config, quantities
         self.sources = {
-            sensor: [column_for(config, quantity.name, sensor, quantity.reader) for quantity in own]
+            sensor: [column_for(config, quantity.name, sensor, quantity.reader, quantity.part) for quantity in own]
             for sensor, own in quantities.items()
         }
         self.columns = list(dict.fromkeys(column for columns in self.sources.values() for column in columns))
         self.times = {sensor: column_for(config, "time", sensor, TimeReader()) for sensor in [None, *quantities]}
+        envelope = (config.source(field, sensor)[0] for field in ENVELOPE for sensor in self.times)
+        dates = (column.date for column in self.times.values() if column.date)
+        self.names = Names([*envelope, *dates, *(column.name for column in self.columns), *config.when, "pipeline"])
         claims = Counter(name for columns in self.sources.values() for name in {column.name for column in columns})
         index = {column: at for at, column in enumerate(self.columns)}
         fields = [

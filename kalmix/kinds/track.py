@@ -1,6 +1,7 @@
 """Build a tracker: settle the defaults, and go from degrees to radians and from sites to positions."""
 
 import math
+from itertools import combinations_with_replacement
 
 from kalmix.config.sensors import SIGMAS, Place, TrackSensor
 from kalmix.config.track import TrackPipeline
@@ -59,6 +60,7 @@ def _position(config: TrackPipeline, site: list[float] | Place | None) -> Point 
 
 def _sensor(config: TrackPipeline, sensor: TrackSensor) -> tuple[list[Quantity], spec.Sensor]:
     quantities, scales, sigmas = [], [], []
+    named = config.fields.keys() | sensor.fields.keys()
     for sigma_name in (name for name in SIGMAS[sensor.model] if name in sensor.sigma):
         sigma = sensor.sigma[sigma_name]
         for name in ("lat", "lon") if sigma_name == "horizontal" else (sigma_name,):
@@ -68,10 +70,19 @@ def _sensor(config: TrackPipeline, sensor: TrackSensor) -> tuple[list[Quantity],
             if code == spec.RANGE and sensor.max_range:
                 high = sensor.max_range / scale
             slack = _NOISE_REACH * sigma if code in (spec.RANGE, spec.AZIMUTH, spec.ELEVATION, spec.SPEED) else 0.0
+            if f"sigma_{sigma_name}" in named:
+                quantities.append(Quantity(f"sigma_{sigma_name}", spec.SIGMA + code, 0.0, _FAR, is_reading=False))
+                scales.append(1.0 if sigma_name == "horizontal" else scale)
+                sigmas.append(0.0)
             quantities.append(Quantity(name, code, low - slack, high + (slack if code != spec.RANGE else 0.0)))
             scales.append(scale)
             sigmas.append(sigma if sigma_name == "horizontal" else sigma * abs(scale))
     polar = sensor.model in ("radar", "bistatic")
+    has_covariance = "covariance" in named and not polar
+    for index, (i, j) in enumerate(combinations_with_replacement(range(3), 2)):
+        if has_covariance and j < config.dimensions:
+            entry = Quantity("covariance", spec.COVARIANCE + index, -_FAR, _FAR, is_reading=False, part=f".{i}.{j}")
+            quantities.append(entry)
     for axis, name in enumerate("xyz"[: config.dimensions] if polar or sensor.max_range else ""):
         quantities.append(Quantity(f"sensor_{name}", spec.SENSOR_X + axis, -_FAR, _FAR, is_reading=False))
         if sensor.sigma.keys() & {"range_rate", "doppler"}:
@@ -79,7 +90,9 @@ def _sensor(config: TrackPipeline, sensor: TrackSensor) -> tuple[list[Quantity],
     scales += [1.0] * (len(quantities) - len(scales))
     receiver = _position(config, sensor.position or sensor.receiver or (None if polar else [0.0] * 3))
     reach = sensor.max_range if sensor.max_range and not polar else math.inf
-    return quantities, spec.Sensor(tuple(scales), tuple(sigmas), receiver, _position(config, sensor.transmitter), reach)
+    return quantities, spec.Sensor(
+        tuple(scales), tuple(sigmas), receiver, _position(config, sensor.transmitter), reach, has_covariance
+    )
 
 
 def _modes(config: TrackPipeline) -> tuple[spec.Mode, ...]:

@@ -23,7 +23,7 @@ log = logging.getLogger("kalmix")
 
 Sink = Callable[[Sequence[Publication]], object]
 
-_POLL = 0.05  # seconds between looks at files and held estimates
+_POLL = 0.05  # seconds between looks at held estimates
 _TICK = 1.0
 _MOST_UNCONFIRMED = 4000  # beyond this, input waits in the broker
 _GOODBYE = 5.0
@@ -59,6 +59,7 @@ class Daemon:
 
     async def run(self) -> None:
         tasks = [asyncio.create_task(self._work()), asyncio.create_task(self._poll())]
+        tasks += [asyncio.create_task(source.listen(self._wake.set)) for source in self._sources]
         if broker := self.broker:
             for role, open_one in (("input", self._open_input), ("output", self._open_output)):
                 tasks.append(asyncio.create_task(stay_connected(broker, role, partial(open_one, broker))))
@@ -73,7 +74,7 @@ class Daemon:
             await self._hang_up()
 
     async def _poll(self) -> None:
-        quick = self._sources or any(pipeline.publish_interval for pipeline in self.ledger.config.pipelines.values())
+        quick = any(pipeline.publish_interval for pipeline in self.ledger.config.pipelines.values())
         while True:
             await asyncio.sleep(_POLL if quick else _TICK)
             self._wake.set()

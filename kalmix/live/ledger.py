@@ -18,7 +18,7 @@ from kalmix.adapters.redelivery import Redeliveries
 from kalmix.adapters.store import Reader, Writer, create_if_absent, explained, reading
 from kalmix.config import Config
 from kalmix.core import Engine, Tally
-from kalmix.engine.reasons import Reason
+from kalmix.engine.reasons import QUIET
 from kalmix.errors import KalmixError
 from kalmix.live.outbox import Outbox, stored_publications
 from kalmix.live.publications import Publication, Publisher
@@ -153,7 +153,7 @@ class Ledger:
             self._publisher.announced.clear()
         for outcome in apply(self.engine, entries):
             self.ready += self._publisher.publications(outcome.estimates)
-            self.ready += map(self._publisher.report, outcome.rejections(but=Reason.DUPLICATE))
+            self.ready += map(self._publisher.report, outcome.rejections(but=QUIET))
 
     def commit(self) -> None:
         """May raise sqlite3.Error, and can then be tried again."""

@@ -35,6 +35,9 @@ def _batches(entries: Iterator[Entry], by_topic: bool) -> Iterator[Batch]:
         try:
             if kind == Kind.OVERSIZED:
                 raise UnreadableError(Reason.TOO_LARGE, f"longer than the limit of {MOST_BYTES} bytes", payload)
+            if kind == Kind.UNREADABLE:
+                detail, _, line = payload.partition(b"\n")
+                raise UnreadableError(Reason.MALFORMED, detail.decode(), line)
             found = read_payload(payload) if by_topic else [read_line(payload)]
         except UnreadableError as error:
             unreadable.append(error.at(topic))
@@ -126,7 +129,7 @@ def export(folder: Path) -> Iterator[bytes]:
     with reading(folder) as reader:
         for entries in reader.entries(marks[0].position if (marks := reader.marks()) else 0):
             for time, kind, topic, payload, _, _ in entries:
-                if kind not in (Kind.TICK, Kind.NEW_SESSION, Kind.RESTATE):
+                if kind not in (Kind.TICK, Kind.NEW_SESSION, Kind.RESTATE, Kind.UNREADABLE):
                     place = {"topic": None, "source": topic} if kind == Kind.RECORD else {"topic": topic}
                     line = {"tst": time, **place, "retain": int(kind == Kind.RETAINED)}
                     yield orjson.dumps(line | {"payload": payload.decode(errors="replace")}) + b"\n"

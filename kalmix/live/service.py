@@ -23,8 +23,9 @@ from kalmix.errors import KalmixError
 from kalmix.live.daemon import Daemon, Sink
 from kalmix.live.ledger import Ledger, OnChange
 from kalmix.live.link import broker_at
+from kalmix.live.network import NetworkSource
 from kalmix.live.publications import Publication
-from kalmix.live.sources import FileSource
+from kalmix.live.sources import FileSource, Source
 from kalmix.live.web import listen, serve
 
 log = logging.getLogger("kalmix")
@@ -98,8 +99,8 @@ async def _run(daemon: Daemon, listener: socket.socket | None) -> None:
 def run(options: Options) -> None:
     config = load_config(options.config)
     broker = None if options.broker == "none" else broker_at(options.broker, config.mqtt, options.config.parent)
-    if broker is None and not (options.follow and options.outputs):
-        raise KalmixError("with no broker, give --follow and --output")
+    if broker is None and not ((options.follow or config.sources) and options.outputs):
+        raise KalmixError("with no broker, give --output, and --follow or a config with sources")
     follow, outputs = _files(options)
     state = options.state or default_state(options.config)
     with ExitStack() as stack:
@@ -113,9 +114,10 @@ def run(options: Options) -> None:
             log.warning(change)
         keys = sum(len(pipeline.keys) for pipeline in ledger.engine.pipelines.values())
         log.info("started", extra={"state": str(state), "keys": keys, "seq": ledger.engine.seq})
-        sources = [stack.enter_context(closing(FileSource(path, ledger.notes))) for path in follow]
+        sources: list[Source] = [stack.enter_context(closing(FileSource(path, ledger.notes))) for path in follow]
         for source in sources:  # or a log that is rotated before its first line is read would pass for an old one
             ledger.note(source.name, source.cursor())
+        sources += [NetworkSource(name, feed, ledger.notes) for name, feed in config.sources.items()]
         sinks = [_sink(write) for write in writers]
         if broker is None:  # there is no rejects or events topic to look at
             sinks.append(_log_asides)

@@ -1,7 +1,9 @@
 """Live input that does not come from the broker."""
 
+import asyncio
 import codecs
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,6 +17,8 @@ from kalmix.errors import KalmixError
 
 log = logging.getLogger("kalmix")
 
+_POLL = 0.05
+
 
 class Source(Protocol):
     name: str  # under which its cursor is stored
@@ -24,6 +28,9 @@ class Source(Protocol):
 
     def cursor(self) -> Any:
         """How far it has got, as plain JSON."""
+
+    async def listen(self, wake: Callable[[], object]) -> None:
+        """For ever, calling `wake` when there may be something to poll."""
 
 
 class FileSource:
@@ -43,6 +50,11 @@ class FileSource:
 
     def cursor(self) -> Any:
         return {"file": self._follower.cursor, "header": self._header}
+
+    async def listen(self, wake: Callable[[], object]) -> None:
+        while True:
+            await asyncio.sleep(_POLL)
+            wake()
 
     def close(self) -> None:
         self._follower.close()
