@@ -61,7 +61,8 @@ def peak_megabytes(*command):
 
 def microseconds(config, small, large):
     start, whole = (
-        timed_command(*KALMIX, "replay", config, log, "-o", os.devnull, repeats=2) for log in (small, large)
+        timed_command(*KALMIX, "replay", config, log, "-o", os.devnull, "--order", "file", repeats=2)
+        for log in (small, large)
     )
     return (whole - start) / COUNT * 1e6
 
@@ -76,7 +77,14 @@ def main():
             config.write_text(f"[pipelines.p]\n{settings}")
             ours = microseconds(config, write(small, readings, 10, 1000), write(large, readings, COUNT, 1000))
             peak = peak_megabytes(
-                *KALMIX, "replay", config, write(large, readings, 2_000_000, 1_000_000), "-o", os.devnull
+                *KALMIX,
+                "replay",
+                config,
+                write(large, readings, 2_000_000, 1_000_000),
+                "-o",
+                os.devnull,
+                "--order",
+                "file",
             )
             row(
                 f"replay, {kind}",

@@ -106,7 +106,8 @@ class _Guess:
             x, y = 111_200 * y * np.cos(np.radians(np.nanmedian(x))), 111_200 * x
         elif axes[0] == "range":
             x, y = x * np.sin(np.radians(y)), x * np.cos(np.radians(y))
-        speeds, last = np.full(len(times), np.nan), {}
+        speeds = np.full(len(times), np.nan)
+        last: dict[str | None, int] = {}
         keys = map(as_text, self.cells(self.fields["key"][0])) if "key" in self.fields else [""] * len(times)
         for row, key in enumerate(keys):
             if np.isfinite(x[row] + y[row] + times[row]):
@@ -140,6 +141,8 @@ def _track(guess: _Guess, model: str, log_format: str) -> tuple[list[str], list[
         "pedestrian" if top < 2.5 else "vehicle" if top < 45 else "aircraft"
     )
     sigmas = {name: sigma for name, sigma in typical.items() if name in guess.fields or name == "horizontal"}
+    if target == "aircraft" and model == "geodetic":  # as ADS-B gives them, whose times are rough
+        sigmas |= {name: sigma for name, sigma in (("horizontal", 50), ("speed", 2)) if name in sigmas}
     dimensions = (
         3
         if sigmas.keys() & {"alt", "z", "vz", "elevation"}
@@ -147,7 +150,9 @@ def _track(guess: _Guess, model: str, log_format: str) -> tuple[list[str], list[
         if model == "position" and not sigmas.keys() & {"y", "vy"}
         else 2
     )
-    guess.said += [f"A {model} sensor in {dimensions} dimensions, on a {target} (up to about {top:.3g} m/s)."]
+    guess.said += [
+        f"A {model} sensor in {dimensions} dimensions, with the {target} preset (up to about {top:.3g} m/s)."
+    ]
     guess.said += ["The sigmas are only typical: put in your sensor's."]
     pipeline = [
         'kind = "track"',

@@ -72,7 +72,7 @@ class Summary:
                 for sensor, fit in zip(pipeline.config.sensors, pipeline.estimator.sensor_fit(), strict=True):
                     if fit["readings"]:
                         figure = fit["nis"] / fit["readings"]
-                        yield f"  {name}, sensor {sensor}: reduced chi-squared {figure:.2f}, {fit['outliers']:,} outliers"
+                        yield f"  {name}, {sensor}: reduced chi-squared {figure:.2f}, {fit['outliers']:,} outliers"
 
     def conclude(self) -> None:
         engine, rejected = self._engine, self._engine.rejected.total()

@@ -67,7 +67,7 @@ def _plain(cell: Any) -> Any:
 
 
 def in_time_order(batches: Iterable[Batch], times: Times) -> Iterator[Batch]:
-    """Sorted in a temporary database, so that a log need not fit in memory. A row with no time follows the one before."""
+    """In a temporary database, so that a log need not fit in memory. A row with no time follows the one before."""
     with closing(sqlite3.connect("")) as database:
         database.execute("CREATE TABLE rows (time REAL, json BLOB)")
         before = -math.inf

@@ -117,7 +117,7 @@ def test_a_reset_key_starts_afresh(kind):
     subject, (message,) = fresh(kind), stream(kind, 1)
     message = message | {"message_id": None}
     (first,) = subject.feed(message)
-    subject.reset("main", message["key"])
+    assert sum(map(len, subject.reset("main", message["key"]))) == 1
     assert not subject.pipelines["main"].keys
     (again,) = subject.feed(message)
     assert again | {"seq": 1} == first

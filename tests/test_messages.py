@@ -62,7 +62,7 @@ def test_a_sensor_may_have_its_own_names_for_time_and_key():
         ({"sensor": "lfet", "x": 1}, "unknown_sensor", "did you mean `left`"),
         ({"sensor": "left", "x": True}, "bad_value", "`x` is True"),
         ({"sensor": "right", "x": 300, "y": 0}, "impossible_value", "max_range"),
-        ({"sensor": "left", "X": 1}, "no_reading", "the message has sensor, X"),
+        ({"sensor": "left", "east": 1}, "no_reading", "the message has sensor, east"),
         ({"sensor": "left", "x": 1, "time": "noon"}, "bad_time", "'noon'"),
         ({"sensor": "left", "x": 1, "key": "k" * 257}, "bad_key", "256"),
         ({"sensor": "left", "x": 1, "key": ["k"]}, "bad_key", "256"),

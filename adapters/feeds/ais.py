@@ -1,4 +1,4 @@
-"""AIS position reports. A sentence has no time but its second, so the rest comes from a tag block or a GPS beside it."""
+"""AIS position reports. A sentence's time is only a second; the rest comes from a tag block or a GPS beside it."""
 
 import re
 
@@ -33,7 +33,7 @@ class AisDecoder(Decoder):
         except (AISBaseException, ValueError, TypeError, KeyError) as error:
             raise UnreadableError(Reason.MALFORMED, f"bad AIS sentence: {type(error).__name__}", sentence) from None
         # Each field has a code for "not available", just past its range.
-        record: Record = {"key": f"{report['mmsi']:09}"}
+        record: Record = {"key": str(report["mmsi"]).zfill(9)}
         if abs(lat) <= 90 and abs(lon) <= 180:
             record |= {"lat": lat, "lon": lon}
         if speed < (63 if report["msg_type"] == _LONG_RANGE else 102.25):

@@ -36,7 +36,8 @@ def _points(file: BufferedReader) -> Iterator[Record]:
 def read(file: BufferedReader, name: str, hints: Hints) -> Iterator[Batch]:
     """A place in the file is the point's number."""
     points: list[Record] = []
-    done, unreadable = 0, []
+    unreadable: list[Rejection] = []
+    done = 0
 
     def batch() -> Batch:
         return Batch(

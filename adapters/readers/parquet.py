@@ -20,9 +20,9 @@ def _cells(column: Any) -> Cells:
     if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_dictionary(kind):
         coded = column.dictionary_encode()  # keys repeat, so make each text once
         words = np.array([*coded.dictionary.to_pylist(), None], object)
-        return words[
-            coded.indices.fill_null(len(words) - 1).to_numpy() if coded.null_count else coded.indices.to_numpy()
-        ]  # type: ignore[no-any-return]
+        return np.asarray(
+            words[(coded.indices.fill_null(len(words) - 1) if coded.null_count else coded.indices).to_numpy()]
+        )
     if pa.types.is_decimal(kind):
         column = column.cast(pa.float64())
     elif pa.types.is_nested(kind) or (

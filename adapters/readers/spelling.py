@@ -49,9 +49,10 @@ def date_speller(cells: Sequence[str], place: str) -> Callable[[str], str] | Non
         mark, year = found[0][2], "%Y" if len(found[0][4]) == 4 else "%y"
         clock = "" if not found[0][5] else " %I" if found[0][7] else " %H"
         clock += ("", ":%M", ":%M:%S")[(found[0][6] or "").count(":")] + ".%f" * ("." in (found[0][6] or ""))
+        clock += " %p" * bool(found[0][7])
         raise KalmixError(
-            f"{place}: in a time such as {found[0][0].strip()}, either the day or the month may come first. Say which with "
-            f'`format = "%d{mark}%m{mark}{year}{clock}{" %p" * bool(found[0][7])}"`, or with %m first, in the `time` field'
+            f"{place}: in a time such as {found[0][0].strip()}, the day or the month may come first. "
+            f'Say which with `format = "%d{mark}%m{mark}{year}{clock}"`, or with %m first, in the `time` field'
         )
 
     def spell(cell: str) -> str:
@@ -60,6 +61,7 @@ def date_speller(cells: Sequence[str], place: str) -> Callable[[str], str] | Non
         first, _, second, year, hour, rest, half = match.groups()
         day, month = (first, second) if day_first else (second, first)
         hours = int(hour or 0) % 12 + 12 * (half.lower() == "pm") if half else int(hour or 0)
-        return f"{('19' if year > '68' else '20') + year if len(year) == 2 else year}-{month:0>2}-{day:0>2}T{hours:02}{rest or ':00'}"
+        century = "" if len(year) == 4 else "19" if year > "68" else "20"
+        return f"{century}{year}-{month:0>2}-{day:0>2}T{hours:02}{rest or ':00'}"
 
     return spell

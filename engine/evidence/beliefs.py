@@ -49,7 +49,7 @@ class Beliefs:
         self.layout, self.needs_ticks = layout, False
         self.width = 1 + max(leaf if isinstance(leaf, int) else leaf.column for _, leaf in leaves(layout))
         store.bind("keys", np.zeros(1, KEY))
-        store.bind("nodes", np.zeros(1, node_dtype(common.inbox.columns + 1)))  # and the message's own time
+        store.bind("nodes", np.zeros(1, node_dtype(common.inbox.columns + 2)))  # see the driver's `_take`
         store.bind("states", np.zeros(SPARE + 1, state_dtype(len(blank))))
         store.bind("estimates", np.zeros((2, self.width + private)))
         store.tables["states"]["numbers"][BLANK] = self._blank = blank
@@ -68,14 +68,14 @@ class Beliefs:
     def _finish(self, estimates: Floats) -> None:
         """Fill in what is worked out for a whole batch at once."""
 
-    def _advance(self, count: int, ticking: bool = False, restating: int = 0) -> Floats:
+    def _advance(self, count: int, ticking: bool = False, restating: int = 0, forgetting: int = NO_SLOT) -> Floats:
         store, room = self._store, count + restating + 1
         reserve_history(store, count)
         store["estimate_count"] = store["next_row"] = 0
         while True:
             estimates = store.reserve("estimates", room + 2, int(store["estimate_count"]) + 1)
             store["room"] = len(estimates) - 2
-            if driver.advance(store, self._inbox.memory, count, ticking, restating):
+            if driver.advance(store, self._inbox.memory, count, ticking, restating, forgetting):
                 break
             room = 2 * len(estimates)
         estimates = estimates[1 : store["estimate_count"] + 1]
@@ -107,8 +107,7 @@ class Beliefs:
         return vacant
 
     def forget(self, slot: int) -> Floats:
-        driver.forget(self._store, slot)
-        return self._store.tables["estimates"][:0]
+        return self._advance(0, forgetting=slot)
 
     def _names(self) -> list[str]:
         """What each of a state's numbers means, so that it can be found again under another config."""

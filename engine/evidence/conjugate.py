@@ -27,6 +27,9 @@ NO_REPORT = -1.0  # in place of a category
 _BEGUN, _COUNTER, _CHANGES, _CHANGED_AT, _TALLY = range(5)
 _SURPRISE, _PARAMETERS = FIRST_COLUMN, FIRST_COLUMN + 1
 _MOST_FOR_A_VALUE = 1.0  # log likelihood ratio, so that a run of wild values must be long to pass for a change
+_DIP = 0.9  # a counter that falls no further than this has glitched, not started again
+_SUSPECT = 3.0
+_WILD, _SETTLED = 3.0, 10  # sigmas, once there are so many values
 _WORTH_PUBLISHING = 0.02
 
 
@@ -56,8 +59,9 @@ def _read(store: Ref, inbox: Ref, node: Ref, sensor: int, numbers: Ref, dt: floa
         if store.by_counter:
             if math.isnan(count):
                 return False
-            seen[0] = count - numbers[_COUNTER] if count >= numbers[_COUNTER] else count  # else it was reset
-            numbers[_COUNTER] = count
+            was_reset = count < _DIP * numbers[_COUNTER]
+            seen[0] = count if was_reset else max(count - numbers[_COUNTER], 0.0)
+            numbers[_COUNTER] = count if was_reset else max(count, numbers[_COUNTER])
         begun, numbers[_BEGUN] = numbers[_BEGUN], 1.0
         return bool(begun)  # the first message only starts the clock
     elif math.isnan(count):
@@ -73,9 +77,18 @@ def _watch(store: Ref, numbers: Ref, time: float) -> None:
     """Shiryaev-Roberts statistics for the changes. With none, their mean reaches N at most once in N messages."""
     size, total, likeliest = store.parts + 3, 0.0, 0
     steady, first = _TALLY + 2 * store.parts, _TALLY + 3 * store.parts
-    families.posterior(store, numbers, steady, store.now, 0)
+    families.posterior(store, store.flat, numbers, steady, store.now, 0)
     log_chance = families.log_predictive(store, store.now, store.seen)
-    families.add(store, numbers, steady, store.seen)
+    value = store.seen[1]
+    if store.family == MEAN and numbers[steady] >= _SETTLED:  # one wild value must not widen what counts as steady
+        reach = _WILD * math.sqrt(store.now[3] / store.now[2]) or math.inf
+        store.seen[1] = min(max(value, store.now[0] - reach), store.now[0] + reach)
+    suspicion = 0.0
+    for which in range(store.watched):
+        suspicion = max(suspicion, numbers[first + which * size + 1])
+    if store.family != MEAN or suspicion < _SUSPECT:  # or a new level would widen the spread before it was found
+        families.add(store, numbers, steady, store.seen)
+    store.seen[1] = value
     if not math.isfinite(log_chance):
         return
     for which in range(store.watched):
@@ -115,7 +128,7 @@ def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> Non
     remembered, bits = _age(store, numbers, dt), 0.0
     for sensor in range(node.sensor, node.sensor_stop):
         if _read(store, inbox, node, sensor, numbers, dt):
-            families.posterior(store, numbers, _TALLY, store.now, 0)
+            families.posterior(store, store.prior, numbers, _TALLY, store.now, 0)
             log_chance = families.log_predictive(store, store.now, seen)
             estimate[_SURPRISE] = bits = bits - log_chance / math.log(2.0)
             families.add(store, numbers, _TALLY + store.parts, seen)
@@ -141,7 +154,7 @@ def _coast(store: Ref, inbox: Ref, state: Ref, time: float) -> None:
 def _report(store: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
     """After the estimate's own columns come the tally of everything, and the baseline key's parameters."""
     numbers, private = state.numbers, store.width - store.parts - store.parameters
-    families.posterior(store, numbers, _TALLY, estimate, _PARAMETERS)
+    families.posterior(store, store.prior, numbers, _TALLY, estimate, _PARAMETERS)
     if store.watched:
         changes = _PARAMETERS + store.parameters
         estimate[changes], estimate[changes + 1] = numbers[_CHANGES], numbers[_CHANGED_AT]
@@ -151,7 +164,10 @@ def _report(store: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
         strength += estimate[_PARAMETERS + i]
     if store.baseline != NO_SLOT and store.baseline != estimate[SLOT] and head_state(store, store.baseline):
         other = store.states[head_state(store, store.baseline)]
-        families.posterior(store, other.numbers, _TALLY, estimate, private + store.parts)
+        for i in range(store.parts):
+            store.seen[i] = other.numbers[_TALLY + i]
+        families.fade(store, store.seen, 0, math.exp(-store.forgetting * max(state.time - other.time, 0.0)))
+        families.posterior(store, store.prior, store.seen, 0, estimate, private + store.parts)
     if not store.refresh:
         return 0.0
     if store.family >= RATE:
@@ -163,7 +179,7 @@ _STORE = store_dtype(
     {"check": _check, "is_ordered": always_ordered, "update": _update, "coast": _coast, "report": _report},
     **dict.fromkeys(("family", "parts", "parameters", "watched", "by_event", "by_counter"), INT),
     **dict.fromkeys(("forgetting", "per", "false_alarm_every"), FLOAT),
-    **dict.fromkeys(("prior", "seen", "now", "shifted"), table(FLOAT)),
+    **dict.fromkeys(("prior", "flat", "seen", "now", "shifted"), table(FLOAT)),
 )
 
 
@@ -186,6 +202,8 @@ class Conjugate(Beliefs):
         watched = 0 if spec.false_alarm_every is None else 2 if family == MEAN else size
         for name in ("prior", "seen", "now", "shifted"):
             store.bind(name, np.array(list(spec.prior.values()), float))
+        # A change is a matter of the data alone: against a firm and wrong prior, everything would be one.
+        store.bind("flat", np.array({RATE: [0.5, 0.0], MEAN: [0.0, 0.0, -0.5, 0.0]}.get(family, [0.5] * size)))
         store["family"], store["parts"], store["parameters"], store["watched"] = family, parts, size, watched
         store["by_event"], store["by_counter"], store["per"] = spec.reads == "events", spec.reads == "counter", spec.per
         store["forgetting"] = math.log(2) / (spec.half_life or math.inf)

@@ -25,7 +25,20 @@ from kalmix.engine.silence import LINKS, NO_SLOT, QUEUE
 BLANK, SPARE = NONE, 1  # states: the one that a key begins from, and one for a copy
 _CATCH_UP = 64  # refreshes of one key that a gap in a log can bring
 
-KEY = struct(chain=CHAIN, **LINKS, spoke=FLOAT, gist=FLOAT)  # `spoke` is the clock's `elapsed` at its last message
+_STRIKES = 3
+_FAR_BEHIND = 600.0  # seconds; a sensor that is merely slow is not as far behind as this
+
+KEY = struct(
+    chain=CHAIN,
+    **LINKS,
+    spoke=FLOAT,  # the clock's `elapsed` at its last message
+    gist=FLOAT,
+    strikes=INT,  # messages in a row from one sensor that were too late, each later than the last
+    struck=INT,
+    struck_at=FLOAT,
+    distrusted=INT,  # one more than the sensor whose clock runs ahead
+    lead=FLOAT,
+)
 
 
 def state_dtype(numbers: int) -> Dtype:
@@ -146,6 +159,16 @@ def _take_back(store: Ref, inbox: Ref, chain: Ref, time: float) -> None:
 
 
 @inline
+def _is_locked_out(store: Ref, key: Ref, message: Ref) -> bool:
+    """Whether a sensor keeps on along a time line that another message dragged its key away from."""
+    goes_on = key.strikes > 0 and key.struck == message.sensor and message.time > key.struck_at
+    key.strikes, key.struck, key.struck_at = key.strikes + 1 if goes_on else 1, message.sensor, message.time
+    head = store.nodes[key.chain.head]
+    apart = head.sensor != message.sensor and head.time - message.time > _FAR_BEHIND and message.time > 1e9
+    return bool(key.strikes >= _STRIKES and (apart or history.reaches(store, key.chain, message.time)))
+
+
+@inline
 def _take(store: Ref, inbox: Ref, row: int) -> Reason:
     message = inbox.messages[row]
     slot, own_time = message.slot, message.time
@@ -160,12 +183,17 @@ def _take(store: Ref, inbox: Ref, row: int) -> Reason:
         message.disordered = reason == Reason.LATE
         return reason
     newest = store.nodes[chain.head].time
+    if key.distrusted == message.sensor + 1 and own_time - newest > key.lead / 2.0:
+        message.time = own_time = max(own_time - key.lead, newest)
     if not fresh and newest > own_time:
         ordered = store.ordered and store.is_ordered(store, inbox, message)
         too_late = newest - own_time > store.lateness or not history.reaches(store, chain, own_time)
         message.disordered = too_late and ordered
         on_the_wall = abs(own_time - message.arrival) <= store.lateness
-        if too_late and (ordered or on_the_wall) and exposes_wild_head(store, chain, message):
+        exposed = too_late and (ordered or on_the_wall) and exposes_wild_head(store, chain, message)
+        if exposed or (too_late and ordered and _is_locked_out(store, key, message)):
+            if store.nodes[chain.head].sensor != message.sensor:
+                key.distrusted, key.lead = store.nodes[chain.head].sensor + 1, newest - own_time
             _take_back(store, inbox, chain, own_time)
         elif too_late and ordered:
             return Reason.LATE
@@ -173,7 +201,14 @@ def _take(store: Ref, inbox: Ref, row: int) -> Reason:
             message.time = newest
 
     node = history.insert(store, chain, history.place_of(store, chain, message.time), message, inbox.columns)
+    # After its values, a node has the message's own time, and how long the daemon was not listening before it. That
+    # matters for one that is timed by its arrival, which may have waited in the broker.
     store.nodes[node].values[inbox.columns] = message.time = own_time
+    unheard = own_time - newest - (store.ledger.clock.elapsed - key.spoke)
+    store.nodes[node].values[inbox.columns + 1] = (
+        unheard if own_time == message.arrival and unheard > 3.0 and not fresh else 0.0
+    )
+    key.strikes *= key.struck != message.sensor
     _begin_estimate(store, slot, row)
     if node != chain.head:
         first, source = history.rewind(store, chain, node)
@@ -188,9 +223,24 @@ def _take(store: Ref, inbox: Ref, row: int) -> Reason:
     return Reason.ACCEPTED
 
 
+@inline
+def _forget(store: Ref, inbox: Ref, slot: int) -> None:
+    """Its last estimate is the prior, which clears the alarms that the belief had raised."""
+    time, state = store.states[head_state(store, slot)].time, _copy(store, BLANK, SPARE)
+    state.time = time
+    _begin_estimate(store, slot, 0)
+    _publish(store, inbox, slot, state, True)
+    history.cut_after(store, store.keys[slot].chain, NONE)
+    silence.remove(store.ledger.queue, store.keys, slot)
+    store.keys[slot].strikes = store.keys[slot].distrusted = 0
+    store.ledger.held -= 1
+
+
 @kernel
-def advance(store: Ref, inbox: Ref, count: int, ticking: bool, restating: int) -> bool:
-    """Refresh after a tick, restate the first slots, or take messages. False asks for more room and another call."""
+def advance(store: Ref, inbox: Ref, count: int, ticking: bool, restating: int, forgetting: int) -> bool:
+    """Refresh, restate the first slots, forget a key, or take messages. False asks for more room and another call."""
+    if forgetting != NO_SLOT:
+        _forget(store, inbox, forgetting)
     if ticking and not _refresh(store, inbox, 0):
         return False
     for slot in range(restating):
@@ -208,13 +258,6 @@ def advance(store: Ref, inbox: Ref, count: int, ticking: bool, restating: int) -
                 store.observed = 0
             message.reason = _take(store, inbox, row).value
     return True
-
-
-@kernel
-def forget(store: Ref, slot: int) -> None:
-    history.cut_after(store, store.keys[slot].chain, NONE)
-    silence.remove(store.ledger.queue, store.keys, slot)
-    store.ledger.held -= 1
 
 
 @kernel

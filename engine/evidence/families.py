@@ -35,9 +35,8 @@ def fade(store: Ref, tally: Ref, at: int, factor: float) -> None:
 
 
 @inline
-def posterior(store: Ref, tally: Ref, at: int, p: Ref, to: int) -> None:
+def posterior(store: Ref, prior: Ref, tally: Ref, at: int, p: Ref, to: int) -> None:
     """Write the parameters after a tally."""
-    prior = store.prior
     if store.family != MEAN:
         for i in range(store.parts):
             p[to + i] = prior[i] + tally[at + i]

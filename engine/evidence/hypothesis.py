@@ -102,7 +102,7 @@ def _coast(store: Ref, inbox: Ref, state: Ref, time: float) -> None:
     lump = (time - now) / _MOST_STEPS
     for sensor in range(inbox.sensor_count if store.expects else 0):
         at, every = store.count + sensor * _EACH, store.sensors[sensor].every
-        if numbers[at + _VALUE] != SILENT and not abs(numbers[at + _DUE] - now) <= 2.0 * every:
+        if numbers[at + _VALUE] != SILENT and not now - 2.0 * every <= numbers[at + _DUE] <= time + 2.0 * every:
             numbers[at + _DUE] = now + _GRACE * every  # it was not yet set, or set under another clock or config
     while store.expects:
         sensor, due = -1, time
@@ -157,6 +157,8 @@ def _is_ordered(store: Ref, inbox: Ref, message: Ref) -> bool:
 @inline
 def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
     numbers, own_time = state.numbers, node.values[inbox.columns]
+    for sensor in range(inbox.sensor_count if store.expects else 0):  # no report was missed while nobody listened
+        numbers[store.count + sensor * _EACH + _DUE] += node.values[inbox.columns + 1]
     if store.ordered:
         _coast(store, inbox, state, node.time)
     for sensor in range(node.sensor, node.sensor_stop):
@@ -252,14 +254,21 @@ class Hypotheses(Beliefs):
         return [*(f"weight of {name}" for name in self._hypotheses), *sensors]
 
     def snapshot(self) -> Snapshot:
-        return super().snapshot() | {"words": np.array(self._words, str), "forms": self._forms()}
+        return (
+            super().snapshot()
+            | {"words": np.array(self._words, str), "forms": self._forms()}
+            | {"prior": np.array([self._blank[self._hypotheses.index(name)] for name in sorted(self._hypotheses)])}
+        )
 
     def _forms(self) -> Floats:
         return np.concatenate([[w.form, *np.isnan(w.rows[:, 0]), w.every < math.inf] for w in self._witnesses])
 
     def _translate(self, numbers: Floats, snapshot: Snapshot) -> bool:
-        """Words by name. A state that its sensor no longer has a likelihood for is withdrawn."""
-        was = snapshot["words"].tolist()
+        """A new prior replaces the old. Words go by name, and a state with no likelihood any more is withdrawn."""
+        was, count = snapshot["words"].tolist(), len(self._hypotheses)
+        if not self._store["switches"]:  # there the old prior has been fading anyway
+            old = dict(zip(sorted(self._hypotheses), snapshot["prior"], strict=True))
+            numbers[:, :count] += np.array(self._blank[:count]) - [old[name] for name in self._hypotheses]
         for index, witness in enumerate(self._witnesses):
             values = numbers[:, len(self._hypotheses) + index * _EACH + _VALUE]
             if witness.form == WORDS:

@@ -22,6 +22,9 @@ _PERIODS, _MEAN, _DEVIATION, _CHANCE, _AT_RISK, _WIDER_CHANCE, _WIDER_AT_RISK = 
 
 @inline
 def _check(store: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
+    price = value_of(inbox, message.values, message.sensor, PRICE)
+    if price == state.numbers[_LAST_PRICE] and message.time == state.time != message.arrival:
+        return Reason.DUPLICATE
     return Reason.ACCEPTED
 
 
@@ -39,6 +42,8 @@ def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> Non
         growth = math.log1p(growth) if math.isnan(price) else math.log(price / numbers[_LAST_PRICE])
         if not math.isnan(price):
             numbers[_LAST_PRICE] = price
+        elif not math.isnan(growth):
+            numbers[_LAST_PRICE] *= math.exp(growth)
         if not math.isnan(growth):
             store.seen[0], store.seen[1] = 1.0, growth
             families.add(store, numbers, 0, store.seen)

@@ -8,7 +8,7 @@ from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Ref, array, struct
 from kalmix.engine.switching import switching_dtype, transition
 from kalmix.engine.tracking.looks import has
 from kalmix.engine.tracking.motion import move
-from kalmix.engine.tracking.sensors import linearise
+from kalmix.engine.tracking.sensors import linearise, spread_of
 from kalmix.engine.tracking.spec import READINGS, Motion
 
 
@@ -49,9 +49,11 @@ def bank_dtype(dimensions: int, modes: int, accelerates: bool, turns: bool) -> D
         gain=vector,
         dt=LANES,
         last_dt=LANES,
+        added_noise=LANES,
         gate=LANES,
         nis=LANES,
         switching=switching_dtype(modes, LANES),
+        careful=INT,  # allow for what linearising leaves out, which the textbook filter does not
         start_x=array(FLOAT, n),
         start_variance=array(FLOAT, n),
         # Only the lengths of these matter.
@@ -226,8 +228,8 @@ def update(bank: Ref, look: Ref, present: int, lines: Ref, lanes: int) -> Number
             mode.x0[i] = mode.x[i]
             for j in range(i, n):
                 mode.P0[i, j] = mode.P[i, j]
-        spread = mode.P[0, 0] + mode.P[1, 1] if d > 1 else mode.P[0, 0]
-        linearise(look, present, _axes(mode.predicted, 0, d), _axes(mode.predicted, d, d), spread, lines, lanes)
+        position, velocity = _axes(mode.predicted, 0, d), _axes(mode.predicted, d, d)
+        linearise(look, present, position, velocity, spread_of(mode.P, d), bank.careful > 0, lines, lanes)
         mode.look_nis, mode.look_variance = 0.0, 1.0
         for reading in range(READINGS):
             if has(present, reading):

@@ -60,8 +60,9 @@ def _first_start(book: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
 @inline
 def _restart(book: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
     tentative = state.hits < CONFIRMING_HITS
+    lost = state.time - state.fixed >= book.coast_after  # after so long, a reading is worth more than the prediction
     strikes = window = 0
-    while strikes < _STRIKES - tentative:
+    while strikes < (1 if lost else _STRIKES - tentative):
         if state.misses >> window == 0:
             return False
         strikes += state.misses >> window & 1
@@ -81,7 +82,7 @@ def _restart(book: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
     if not (tentative or jump <= reach or state.time - state.doubted >= patience):
         return False
     born = state.born
-    begin_life(state, solver.state.frame, max(state.hits, 2))
+    begin_life(state, solver.state.frame, 1 if lost else max(state.hits, 2))
     state.window = 0
     if tentative:
         store(state.home, load(state.frame.up))

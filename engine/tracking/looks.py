@@ -97,7 +97,7 @@ def _read_geodetic(book: Ref, state: Ref, given: int, look: Ref, lane: int) -> i
 
 @routine
 def _decorrelate(book: Ref, given: int, present: int, look: Ref, lane: int) -> None:
-    """Take a message's own covariance of position: from each reading, subtract what the earlier ones say of its error."""
+    """Take a message's own covariance: from each reading, subtract what the earlier ones say of its error."""
     C = book.given_covariance
     for i in range(3):
         for j in range(i, 3):

@@ -3,9 +3,11 @@
 import math
 
 from kalmix.engine.compiled.jit import inline
-from kalmix.engine.compiled.lanes import Number, every_lane, with_lane
+from kalmix.engine.compiled.lanes import Number, every_lane, where, with_lane
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.tracking.spec import Motion
+
+_MOST_ANGLE, _MOST_ANGLE_SIGMA, _LINEAR_ANGLE = 1.6, 0.5, 0.2  # radians in one step
 
 
 @inline
@@ -53,7 +55,7 @@ def _add_noise(bank: Ref, mode: Ref, P: Ref, dt: Number) -> None:
     d = len(bank.axes)
     dt2 = dt * dt
     for p in range(d):
-        q, v, a = dt * (mode.vertical_noise if p == 2 else mode.noise), p + d, p + 2 * d
+        q, v, a = dt * mode.vertical_noise if p == 2 else dt * mode.noise + bank.added_noise, p + d, p + 2 * d
         if len(bank.accelerations) > 0 and mode.motion == Motion.CONSTANT_ACCELERATION:
             P[p, p] += q * dt2 * dt2 * (1.0 / 20.0)
             P[p, v] += q * dt2 * dt * (1.0 / 8.0)
@@ -70,9 +72,31 @@ def _add_noise(bank: Ref, mode: Ref, P: Ref, dt: Number) -> None:
 
 
 @inline
+def _tame_turn(bank: Ref, mode: Ref, dt: Number) -> None:
+    """Keep the angle turned in one step, and its sigma, to where the filter can tell one turn rate from another.
+
+    Otherwise, on slow scans and after gaps, it can settle on whole circles between readings, at any speed.
+    """
+    x, P, w = mode.x0, mode.P0, len(mode.x0) - 1
+    angle, sigma = abs(x[w]) * dt, math.sqrt(P[w, w]) * dt
+    x[w] *= where(angle > _MOST_ANGLE, _MOST_ANGLE / angle, 1.0)
+    shrink = where(sigma > _MOST_ANGLE_SIGMA, _MOST_ANGLE_SIGMA / sigma, 1.0)
+    for i in range(w):
+        P[i, w] = P[w, i] = P[i, w] * shrink
+    P[w, w] *= shrink * shrink
+    # An uncertain turn also shortens the way made good, which is of second order. It counts as more noise.
+    d, fourth = len(bank.axes), sigma * sigma * sigma * sigma
+    excess = where(fourth > 1.0, 1.0, fourth) - _LINEAR_ANGLE**4
+    bank.added_noise = where(excess > 0.0, 0.5 * excess * (x[d] * x[d] + x[d + 1] * x[d + 1]), 0.0)
+
+
+@inline
 def move(bank: Ref, mode: Ref, dt: Number, lanes: int) -> None:
     """Predict the mode's mixed estimate, `x0` and `P0`, into `x` and `P`."""
     F, FP, n, d = bank.F, bank.FP, len(mode.x), len(bank.axes)
+    bank.added_noise = 0.0
+    if len(bank.turn) > 0 and mode.motion == Motion.COORDINATED_TURN and bank.careful:
+        _tame_turn(bank, mode, dt)
     for i in range(n):
         for j in range(n):
             F[i, j] = 1.0 if i == j else 0.0

@@ -9,9 +9,20 @@ from kalmix.engine.compiled.lanes import Number, anywhere, every_lane, where, wi
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import Vector, add, dot, load, scale, subtract
 from kalmix.engine.tracking.looks import POLAR, has
-from kalmix.engine.tracking.spec import AZIMUTH, ELEVATION, RANGE, RANGE_RATE, VX
+from kalmix.engine.tracking.spec import AZIMUTH, ELEVATION, RANGE, RANGE_RATE, READINGS, VX
 
 _TINY = 1e-18  # square metres added to a squared distance, so that a target on a sensor divides by no zero
+_CURVATURE = 2.0  # four times the second-order term, because the error is much the same from one reading to the next
+
+Spread = tuple[Number, Number, Number, Number, Number, Number]  # a position's covariance: xx, xy, xz, yy, yz, zz
+
+
+@inline
+def spread_of(P: Ref, d: int) -> Spread:
+    zero = every_lane(0.0)
+    xy, yy = (P[0, 1], P[1, 1]) if d > 1 else (zero, zero)
+    xz, yz, zz = (P[0, 2], P[1, 2], P[2, 2]) if d > 2 else (zero, zero, zero)
+    return P[0, 0] if d > 0 else zero, xy, xz, yy, yz, zz
 
 
 @inline
@@ -40,22 +51,35 @@ def _leg(offset: Vector, velocity: Vector) -> tuple[Number, Vector, Number, Vect
 
 
 @inline
-def _path(look: Ref, position: Vector, velocity: Vector, spread: Number, lines: Ref) -> None:
+def _bend(P: Spread, direction: Vector, distance: Number) -> Number:
+    """The variance across a leg over its length: twice the mean error of taking its length to be linear."""
+    x, y, z = direction
+    along = x * (P[0] * x + 2.0 * (P[1] * y + P[2] * z)) + y * (P[3] * y + 2.0 * P[4] * z) + P[5] * z * z
+    return (P[0] + P[3] + P[5] - along) / distance
+
+
+@inline
+def _path(look: Ref, position: Vector, velocity: Vector, P: Spread, careful: bool, lines: Ref) -> None:
+    spread = P[0] + P[3]
     offset = subtract(position, load(look.receiver))
     path, direction, rate, turning = _leg(offset, subtract(velocity, load(look.receiver_velocity)))
     blind = path * path < spread
     both = look.bistatic
+    bend = _bend(P, direction, path) if careful else every_lane(0.0)
     if anywhere(both > 0.0):
         out, outward, out_rate, out_turning = _leg(subtract(position, load(look.transmitter)), velocity)
         baseline = subtract(load(look.receiver), load(look.transmitter))
         span = math.sqrt(dot(baseline, baseline) + _TINY)
+        if careful:
+            bend += both * _bend(P, outward, out)
         path += both * (out - span)
         rate += both * (out_rate - dot(baseline, load(look.receiver_velocity)) / span)
         direction, turning = add(direction, scale(outward, both)), add(turning, scale(out_turning, both))
         blind = blind | (out * out < spread * both)
     # With a site inside the track's own uncertainty the direction to it is unknown, and the reading says little.
-    zero = (0.0, 0.0, 0.0)
-    _set(lines[RANGE], look.z[RANGE] - path, direction, zero, look.r[RANGE] + where(blind, spread, 0.0))
+    zero, curved = (0.0, 0.0, 0.0), _CURVATURE * bend * bend
+    r = where(curved > look.r[RANGE], curved, look.r[RANGE])
+    _set(lines[RANGE], look.z[RANGE] - path, direction, zero, where(blind, look.r[RANGE] + spread, r))
     unsure = where(blind, dot(velocity, velocity) + look.z[RANGE_RATE] * look.z[RANGE_RATE], 0.0)
     turning = scale(turning, where(blind, 0.0, 1.0))
     _set(lines[RANGE_RATE], look.z[RANGE_RATE] - rate, turning, direction, look.r[RANGE_RATE] + unsure)
@@ -91,10 +115,30 @@ def _elevation(look: Ref, offset: Vector, spread: Number, line: Ref, lanes: int)
 
 
 @inline
+def _swing(look: Ref, position: Vector, P: Spread, lanes: int) -> tuple[Vector, Spread]:
+    """Where to linearise, and how uncertain that is: round at the measured bearing, if the prediction is far vaguer."""
+    east, north, _ = subtract(position, load(look.receiver))
+    ground2 = east * east + north * north + _TINY
+    across = (P[0] * north * north - 2.0 * P[1] * east * north + P[3] * east * east) / ground2
+    share = ground2 * look.r[AZIMUTH] / across
+    swings = (share < 0.25) & (_CURVATURE * across * across > look.r[RANGE] * ground2)
+    swings = swings & (abs(look.z[AZIMUTH] + look.z[RANGE]) >= 0.0)  # both were read
+    if not anywhere(swings):
+        return position, P
+    x, y, share = position[0], position[1], where(swings, share, 1.0)
+    for lane in range(lanes):
+        if share[lane] < 1.0:
+            ground, azimuth = math.sqrt(ground2[lane]), look.z[AZIMUTH, lane]
+            x = with_lane(x, lane, look.receiver[0, lane] + ground * math.sin(azimuth))
+            y = with_lane(y, lane, look.receiver[1, lane] + ground * math.cos(azimuth))
+    return (x, y, position[2]), (P[0] * share, P[1] * share, P[2] * share, P[3] * share, P[4] * share, P[5])
+
+
+@inline
 def linearise(
-    look: Ref, present: int, position: Vector, velocity: Vector, spread: Number, lines: Ref, lanes: int
+    look: Ref, present: int, position: Vector, velocity: Vector, P: Spread, careful: bool, lines: Ref, lanes: int
 ) -> None:
-    """Fill `lines` for the readings in `present`. `spread` is the track's horizontal variance, over both axes."""
+    """Fill `lines` for the readings in `present`. If `careful`, a range counts only as its curvature allows."""
     zero = (0.0, 0.0, 0.0)
     for reading in range(RANGE):
         if has(present, reading):
@@ -104,9 +148,15 @@ def linearise(
             else:
                 _set(lines[reading], look.z[reading] - dot(axis, velocity), zero, axis, look.r[reading])
     if present & POLAR:
+        at = position
+        if careful and has(present, RANGE) and has(present, AZIMUTH):
+            at, P = _swing(look, position, P, lanes)
         if has(present, RANGE) or has(present, RANGE_RATE):
-            _path(look, position, velocity, spread, lines)
+            _path(look, at, velocity, P, careful, lines)
         if has(present, AZIMUTH):
-            _azimuth(look, subtract(position, load(look.receiver)), spread, lines[AZIMUTH], lanes)
+            _azimuth(look, subtract(at, load(look.receiver)), P[0] + P[3], lines[AZIMUTH], lanes)
         if has(present, ELEVATION):
-            _elevation(look, subtract(position, load(look.receiver)), spread, lines[ELEVATION], lanes)
+            _elevation(look, subtract(at, load(look.receiver)), P[0] + P[3], lines[ELEVATION], lanes)
+        if anywhere(~(at[0] == position[0])):
+            for reading in range(RANGE, READINGS):
+                lines[reading].y += dot(load(lines[reading].h), subtract(at, position))

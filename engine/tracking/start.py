@@ -15,7 +15,7 @@ from kalmix.engine.inbox import value_of
 from kalmix.engine.tracking.book import WINDOW
 from kalmix.engine.tracking.earth import set_frame, vertical_at
 from kalmix.engine.tracking.looks import POLAR, clear, has, read_look
-from kalmix.engine.tracking.sensors import linearise
+from kalmix.engine.tracking.sensors import linearise, spread_of
 from kalmix.engine.tracking.spec import AZIMUTH, ELEVATION, LAT, LON, RANGE, READINGS, VX, Earth, X, Y, Z
 
 UNDETERMINED, MISFIT, SOLVED = range(3)
@@ -118,7 +118,7 @@ def _seed(book: Ref, guide: int, seed: int) -> Vector:
 
 
 @routine
-def _evaluate(book: Ref, lanes: int) -> Number:
+def _evaluate(book: Ref, lanes: int, careful: bool) -> Number:
     """The chi-squared of `trial`, with its information matrix and gradient."""
     solver = book.solver
     x, cost = solver.trial, every_lane(0.0)
@@ -128,11 +128,11 @@ def _evaluate(book: Ref, lanes: int) -> Number:
         solver.gradient[i] = solver.weight[i] * offset
         for j in range(i + 1):
             solver.information[i, j] = solver.weight[i] if i == j else 0.0
-    velocity = (x[3], x[4], x[5])
+    velocity, spread = (x[3], x[4], x[5]), spread_of(solver.covariance, book.dimensions if careful else 0)
     for index in range(solver.count):
         age, present = solver.ages[index], solver.present[index]
         position = subtract(load(x), scale(velocity, age))
-        linearise(solver.looks[index], present, position, velocity, every_lane(0.0), book.lines, lanes)
+        linearise(solver.looks[index], present, position, velocity, spread, careful, book.lines, lanes)
         for reading in range(READINGS):
             if has(present, reading):
                 line = book.lines[reading]
@@ -177,7 +177,7 @@ def _descend(book: Ref, lanes: int) -> Number:
     for i in range(6):
         solver.trial[i] = solver.x[i]
     for _ in range(_ITERATIONS):
-        tried = _evaluate(book, lanes)
+        tried = _evaluate(book, lanes, False)
         better = moving & (tried < cost)
         moving = moving & ~(abs(tried - cost) < 1e-6)
         cost = where(better, tried, cost)
@@ -185,7 +185,7 @@ def _descend(book: Ref, lanes: int) -> Number:
         for i in range(6):
             solver.x[i] = solver.trial[i] = where(better, solver.trial[i], solver.x[i])
         if anywhere(~better):
-            _evaluate(book, lanes)
+            _evaluate(book, lanes, False)
         if not anywhere(moving):
             break
         _invert(solver, damping)
@@ -265,6 +265,9 @@ def solve(book: Ref, inbox: Ref, index: int, window: int) -> tuple[int, float]:
             for axis in range(3):
                 solver.x[axis, lane], solver.x[3 + axis, lane] = position[axis], 0.0
         costs = _descend(book, WIDTH)
+        if seeds == 1 and seen & POLAR:  # a sharp range with a vague bearing is an arc, which the ellipse must cover
+            _evaluate(book, WIDTH, True)
+            _invert(solver, every_lane(0.0))
         for lane in range(lanes):
             cost = costs[lane]
             store(solver.rivals[first + lane], (cost, solver.x[0, lane], solver.x[1, lane]))

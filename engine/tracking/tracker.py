@@ -30,6 +30,7 @@ def _bank(spec: TrackSpec, switching: Switching) -> Memory:
     motions = {mode.motion for mode in spec.modes}
     accelerates, turns = Motion.CONSTANT_ACCELERATION in motions, Motion.COORDINATED_TURN in motions
     bank = Memory(bank_dtype(spec.dimensions, len(spec.modes), accelerates, turns))
+    bank["careful"] = spec.reject_outliers
     switching.write(bank["switching"])
     for name in ("motion", "noise", "vertical_noise", "turn_rate", "turn_noise", "probability"):
         bank["modes"][name] = [getattr(mode, name) for mode in spec.modes]

@@ -60,7 +60,7 @@ def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, 
         case Reason.BAD_TIME if follow(record, time) in (None, ""):
             return f"`{time}` is missing, though other messages have it"
         case Reason.BAD_TIME:
-            return f"`{time}` is {_shown(follow(record, time))}, not Unix seconds or ISO 8601, or of the `format` in its field"
+            return f"`{time}` is {_shown(follow(record, time))}, not Unix seconds or ISO 8601; see its `format`"
         case Reason.BAD_KEY | Reason.BAD_ID:
             name = key if reason == Reason.BAD_KEY else config.source("message_id")[0]
             return f"`{name}` must be a number or a text of at most {LONGEST_KEY} characters"

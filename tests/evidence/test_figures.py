@@ -208,3 +208,24 @@ def test_a_price_must_be_positive():
     subject = engine(kind="loss", periods_per_year=12)
     assert feed_all(subject, [{"price": 0}, {"price": -3}, {"return": -1}]) == []
     assert subject.rejected == {"impossible_value": 3}
+
+
+def test_a_glitch_does_not_blind_the_watch_for_change():
+    values = np.random.default_rng(0).normal(size=(300, 100)) + 3.0 * (np.arange(300) >= 100)[:, None]
+    values[50] = 1000
+    assert np.mean(engine(kind="mean", change={}).feed_table(runs(values))["changes"][-100:] > 0) >= 0.99
+
+
+def test_a_wrong_prior_is_no_change():
+    subject = engine(kind="rate", prior={"mean": 1, "strength": 100}, change={"false_alarm_every": 1e6})
+    assert subject.feed_table(streams("rate", [3.0], 3000, np.random.default_rng(0)))["changes"][-1] == 0
+
+
+def test_the_baseline_fades_too():
+    messages = [{"time": 0, "key": "a", "successes": 90, "trials": 100}, {"time": 900, "key": "b", "value": "unknown"}]
+    assert last(messages, kind="proportion", half_life=10, compare_with="a")["exceeds"] == pytest.approx(0.5)
+
+
+def test_a_counter_that_dips_has_not_been_reset():
+    readings = [{"time": step, "count": count} for step, count in enumerate((1000, 1010, 1009, 1020))]
+    assert last(readings, kind="rate", reads="counter")["parameters"]["shape"] == 20.5

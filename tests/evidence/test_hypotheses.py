@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.linalg import expm
 
+from kalmix.adapters.tables import Batch, Records
 from tests.evidence.test_basics import sensor
 from tests.support import engine, feed_all
 
@@ -146,3 +147,25 @@ def test_the_shares_add_up_to_the_log_odds(dynamics):
     assert last["shares"]["a"] == pytest.approx(math.log(0.0001 / 0.34))
     assert last["log_odds"] == pytest.approx(math.log(odds(0.66)) + sum(last["shares"].values()))
     assert (last["shares"]["b"] < math.log(4.5) / 2) == bool(dynamics)
+
+
+@pytest.mark.parametrize("always", [False, True])
+def test_a_clock_an_hour_ahead_locks_nothing_out(always):
+    subject = belief(sensors={"a": sensor(0.6, 0.4), "b": sensor(0.6, 0.4)}, **STAYS)
+    wild = [t == 5 or (always and t % 2 and t > 5) for t in range(200)]
+    chance(subject, *((1.7e9 + t + 3600 * ahead, "on", "ab"[bool(ahead)]) for t, ahead in enumerate(wild)))
+    assert subject.rejected == {"late": 2}
+
+
+def test_a_new_prior_applies_to_the_keys_that_are_kept():
+    old, new = belief(0.25), belief(0.75)
+    chance(old, (0, "on"))
+    new.restore(old.snapshot(), old.config)
+    assert chance(new, (1, "off")) == pytest.approx(chance(belief(0.75), (0, "on"), (1, "off")))
+
+
+def test_the_time_that_the_daemon_was_down_is_not_silence():
+    subject = belief(0.5, {"s": sensor(0.9, 0.2) | QUIET})
+    for arrival in (1.7e9, 1.7e9 + 600):
+        (block,) = subject.process(Batch(Records([{"value": "unknown"}]), arrivals=np.array([arrival]))).estimates
+    assert block.columns()["log_odds"][0] == 0

@@ -92,3 +92,24 @@ def test_a_sharp_reading_after_a_vague_prediction_leaves_a_positive_covariance()
     subject = tracker({"laser": {"model": "position", "sigma": {"x": 1e-4, "y": 1e-4}}}, modes=modes)
     out = subject.feed_table({"time": np.arange(20) * 100.0, "x": np.arange(20.0), "y": np.zeros(20)})
     np.testing.assert_allclose(out["covariance"][:, 0, 0], 1e-8, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("dt", "gap"), [(4.0, 0), (12.0, 0), (4.0, 25)])
+def test_the_aircraft_preset_holds_turns_on_slow_scans_and_over_gaps(dt, gap):
+    runs, steps, rng = 60, 80, np.random.default_rng(0)
+    rates = np.radians(rng.choice([0, 0, 3, -3], (steps // 4, runs))).repeat(4, axis=0)
+    path = (
+        3e4
+        + 3e4j
+        + np.cumsum(200 * dt * np.exp(1j * (rng.uniform(0, 7, runs) + np.cumsum(rates * dt, axis=0))), axis=0)
+    )
+    azimuth = np.degrees(np.arctan2(path.real, path.imag)) + rng.normal(0, 0.2, path.shape)
+    table = by_step(runs, steps, dt, range=abs(path) + rng.normal(0, 30, path.shape), azimuth=azimuth)
+    heard = (table["time"] < 40 * dt) | (table["time"] >= (40 + gap) * dt)
+    radar = {"model": "radar", "position": [0, 0], "sigma": {"range": 30, "azimuth": 0.2}}
+    out = tracker({"radar": radar}, target="aircraft").feed_table(
+        {name: column[heard] for name, column in table.items()}
+    )
+    errors = abs(out["x"] + 1j * out["y"] - path.ravel()[heard][out["row"]])[out["status"] != "coasting"]
+    assert np.percentile(errors, 99.5) < 1000
+    assert out["outlier"].mean() < 0.003
