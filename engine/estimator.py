@@ -40,6 +40,9 @@ class Slots(Protocol):
 
     def get(self, key: str, default: int, /) -> int: ...
 
+    def __getitem__(self, key: str, /) -> int:
+        """A new key is given a slot."""
+
 
 class Estimator(Protocol):
     """Beliefs by slot. It reads messages from the inbox that it was made with, and marks there those it rejects.

@@ -28,6 +28,7 @@ def message_dtype(columns: int) -> Dtype:
         sensor=INT,  # the sensors that it speaks for are range(sensor, sensor_stop)
         sensor_stop=INT,
         readings=INT,
+        is_scan=INT,  # its detections are in the inbox's `scans`
         twin=INT,  # how many rows back the last message with the same id is, or 0
         reason=INT,
         disordered=INT,  # it is further behind its key than `lateness`, and order matters
@@ -76,6 +77,13 @@ class Inbox:
         memory["sensor_count"], memory["columns"], memory["last_time"] = len(sensors), columns, math.nan
         memory["guess_time_unit"], memory["needs_time"] = guess_time_unit, needs_time
         self.count = 0
+        self.scans: dict[int, Floats] = {}  # by row
+        self._sensors, self.is_context = sensors, np.ones(columns, bool)
+        self.is_context[[field.column for fields in sensors for field in fields if field.is_reading]] = False
+
+    def twin(self) -> "Inbox":
+        """For messages that the estimator makes itself."""
+        return Inbox(self._sensors, self.columns, guess_time_unit=False, needs_time=True)
 
     def open(self, count: int) -> NDArray[Any]:
         """Rows for the next batch, to be filled with time, arrival, slot, sensor, reason and values."""

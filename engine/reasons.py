@@ -23,6 +23,7 @@ class Reason(IntEnum):
     TOO_MANY_KEYS = 16
     BAD_ID = 17
     IGNORED = 18
+    UNEQUAL_ARRAYS = 19
 
     @property
     def label(self) -> str:

@@ -18,6 +18,7 @@ from kalmix.intake.cells import as_text
 from kalmix.intake.ids import MessageIds
 from kalmix.intake.keys import UNKNOWN, Keys, Sensors
 from kalmix.intake.plan import Column
+from kalmix.intake.scans import read_scans
 from kalmix.intake.view import View
 from kalmix.kinds import BUILDERS
 from kalmix.kinds.decisions import decisions_for
@@ -99,6 +100,9 @@ class Pipeline:
         for index, column in enumerate(self.plan.columns):
             numbers = _read(table, column)
             values[:, index] = math.nan if numbers is None else numbers
+        messages["is_scan"] = False
+        if self.config.kind == "track":
+            inbox.scans = read_scans(self.plan, table, self._texts(table, "key", sensors), messages)
         inbox.screen()
         if batch.arrivals is not None and len(messages) and not messages["reason"][-1]:
             self.lag = float(batch.arrivals[-1] - messages["time"][-1])

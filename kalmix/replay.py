@@ -15,7 +15,7 @@ from rich.progress import Progress
 
 from kalmix.adapters.output import is_stream, open_output
 from kalmix.adapters.readers import read_log
-from kalmix.adapters.tables import Batch
+from kalmix.adapters.tables import Batch, Records
 from kalmix.adapters.writers import writer_for
 from kalmix.core import Engine
 from kalmix.errors import KalmixError
@@ -41,6 +41,21 @@ class _DisorderError(Exception):
     pass
 
 
+def _split(path: Path) -> tuple[str | None, Path]:
+    """`SENSOR=FILE` names the sensor of a file that does not."""
+    sensor, mark, rest = str(path).partition("=")
+    return (sensor, Path(rest)) if mark and "/" not in sensor and not path.exists() else (None, path)
+
+
+def _labelled(batches: Iterator[Batch], sensor: str | None) -> Iterator[Batch]:
+    for batch in batches:
+        if sensor:
+            batch.table = Records(
+                [{"sensor": sensor} | each for each in batch.table.records()], batch.table.nan_is_absent
+            )
+        yield batch
+
+
 @contextmanager
 def open_logs(
     engine: Engine, paths: Sequence[Path], chosen_format: str | None = None
@@ -48,10 +63,13 @@ def open_logs(
     hints = hints_for(engine.config.input, [pipeline.plan for pipeline in engine.pipelines.values()], chosen_format)
     with ExitStack() as stack:
         files = [
-            cast(BufferedReader, sys.stdin.buffer) if str(p) == "-" else stack.enter_context(p.open("rb"))
+            cast(BufferedReader, sys.stdin.buffer) if str(p) == "-" else stack.enter_context(_split(p)[1].open("rb"))
             for p in paths
         ]
-        logs = [read_log(file, str(path), hints) for file, path in zip(files, paths, strict=True)]
+        logs = [
+            _labelled(read_log(file, str(_split(path)[1]), hints), _split(path)[0])
+            for file, path in zip(files, paths, strict=True)
+        ]
         yield files, merge(logs, engine.times)
 
 
@@ -127,8 +145,9 @@ def _refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[Path]) -> None
 def replay(options: Options) -> None:
     """Logs are taken to be in order until one proves not to be, so an ordered one is read once, as a stream."""
     outputs = [path for path in (options.output, options.rejects, options.events) if path]
-    _refuse_overwriting([path for path in outputs if not is_stream(path)], [options.config, *options.inputs])
-    if options.order == "auto" and not all(path.is_file() for path in options.inputs):
+    inputs = [_split(path)[1] for path in options.inputs]
+    _refuse_overwriting([path for path in outputs if not is_stream(path)], [options.config, *inputs])
+    if options.order == "auto" and not all(path.is_file() for path in inputs):
         options = replace(options, order="file")  # it cannot be read twice
     try:
         if options.order == "auto" and (options.speed or not options.output or any(map(is_stream, outputs))):

@@ -37,7 +37,7 @@ _SIGNS = {
     "ais": rb"(?s).*!..VD[MO],",
     "nmea": rb"(?s).*\$G[A-Z]{4},",
     "basestation": rb"(MSG|SEL|ID|AIR|STA),\d*,\d+,",
-    "mosquitto": rb"[^,;\t\n{]+/[^,;\t\n{]+ \S|[^,;\t\n ]+ [\[{]",
+    "mosquitto": rb"(?![#/]/? )[^,;\t\n{]+/[^,;\t\n{]+ \S|[^,;\t\n ]+ [\[{]",
 }
 
 

@@ -7,6 +7,7 @@ from kalmix.adapters.errors import KalmixError
 
 _COMMA_ONLY = re.compile(r"\s*[-+]?(\d{4,},\d+|0,\d+|\d+,(\d{1,2}|\d{4,})|\d{1,3}(\.\d{3})+,\d+)([eE][-+]?\d+)?\s*")
 _COMMA = re.compile(r"\s*[-+]?\d+,\d+\s*")
+_SPACED = re.compile(r"(?<=\d)[ \u00a0\u202f](?=\d{3}\b)")
 _GROUPED = {
     ".": re.compile(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?\s*"),
     ",": re.compile(r"\s*[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*"),
@@ -28,10 +29,11 @@ def plain_numbers(cells: Sequence[str], decimal: str | None) -> Sequence[str]:
     text = "\n".join(cells)
     if "," not in text and (decimal != "," or "." not in text):
         return cells
-    if decimal == "," and "." not in text and text.count("\n") < len(cells):
+    if decimal == "," and "." not in text and not _SPACED.search(text) and text.count("\n") < len(cells):
         return text.replace(",", ".").split("\n")
 
     def plain(cell: str) -> str:
+        cell = _SPACED.sub("", cell)
         if decimal and _GROUPED[decimal].fullmatch(cell):
             cell = cell.replace("," if decimal == "." else ".", "")
         return cell.replace(",", ".") if decimal == "," or _COMMA_ONLY.fullmatch(cell) else cell

@@ -46,7 +46,7 @@ def check_sensors(book: Ref, inbox: Ref, message: Ref) -> Reason:
                     return Reason.INCOMPLETE
                 offset = value_of(inbox, message.values, sensor, axis) - site
                 distance2 += 0.0 if math.isnan(offset) else offset * offset
-            if distance2 > settings.max_range**2:
+            if distance2 > settings.max_range**2 and not message.is_scan:
                 return Reason.IMPOSSIBLE_VALUE
     return Reason.ACCEPTED
 

@@ -86,10 +86,17 @@ JOB = struct(
     row=INT,
     status=INT,  # of a prediction
     counted=INT,  # first time through, so it goes into the sensor's totals
+    window=INT,  # earlier messages to start from, where no state says so
+    misfit=FLOAT,  # of that start
     next_sensor=INT,
     readings=INT,  # in the look at hand
     accepted=INT,  # readings
     outliers=INT,  # looks
+)
+
+ERRAND = struct(
+    **dict.fromkeys(("node", "source", "target", "window", "estimate"), INT),
+    **dict.fromkeys(("time", "likelihood", "nis", "misfit"), FLOAT),
 )
 
 SOLVER = struct(
@@ -111,7 +118,7 @@ SOLVER = struct(
 )
 
 # What a snapshot holds, beside the tables.
-LEDGER = struct(clock=CLOCK, queue=QUEUE)
+LEDGER = struct(clock=CLOCK, queue=QUEUE, wake_at=FLOAT)  # when unlabelled tracks are lost, by `elapsed`
 
 BOOK = struct(
     look=LOOK,
@@ -119,6 +126,8 @@ BOOK = struct(
     solver=SOLVER,
     jobs=array(JOB, WIDTH),
     job_count=INT,
+    errands=table(ERRAND),
+    errand_count=INT,
     given=array(FLOAT, QUANTITIES),
     given_covariance=array(FLOAT, 3, 3),
     given_variance=array(FLOAT, QUANTITIES),

@@ -12,6 +12,7 @@ from kalmix.engine.inbox import is_new
 from kalmix.engine.reasons import Reason
 from kalmix.engine.silence import NO_SLOT
 from kalmix.engine.tracking.admit import check_sensors, is_repeat, note_places, runs_ahead
+from kalmix.engine.tracking.errands import run_errands
 from kalmix.engine.tracking.report import OUTLIER
 from kalmix.engine.tracking.spec import COASTING, ENDED
 from kalmix.engine.tracking.step import step
@@ -31,7 +32,7 @@ def _queue(book: Ref, slot: int, node: int, source: int, target: int, row: int) 
     job = book.jobs[book.job_count]
     book.job_count += 1
     job.slot, job.node, job.source, job.target, job.row = slot, node, source, target, row
-    job.time, job.counted, job.estimate = book.nodes[node].time, 1, -1
+    job.time, job.counted, job.estimate, job.window = book.nodes[node].time, 1, -1, 0
     if row >= 0:
         job.estimate = book.estimate_count
         book.estimate_count += 1
@@ -122,6 +123,9 @@ def _take(bank: Ref, book: Ref, inbox: Ref, row: int) -> Reason:
     observe(book.ledger.clock, message)
     _expire(bank, book, inbox, not math.isnan(message.arrival), row)
 
+    if message.is_scan:
+        return Reason.ACCEPTED
+
     slot, time = message.slot, message.time
     track = book.tracks[slot]
     chain = track.chain
@@ -163,20 +167,27 @@ def _take(bank: Ref, book: Ref, inbox: Ref, row: int) -> Reason:
 
 
 @kernel
-def advance(bank: Ref, book: Ref, inbox: Ref, count: int, ticked: float, ending: int) -> int:
-    """End a track, let seconds of live time pass, and take messages, each if asked. Returns the number of estimates."""
+def advance(bank: Ref, book: Ref, inbox: Ref, first: int, stop: int, ticked: float, ending: int) -> int:
+    """End a track, let seconds of live time pass, and take messages, each if asked.
+
+    Returns the row to go on from. That is before `stop` after a scan, or when unlabelled tracks are due to be lost.
+    """
     book.estimate_count = 0
+    run_errands(bank, book, inbox)
     if ending != NO_SLOT:
         _announce(bank, book, inbox, ending, ENDED, 0, 0.0)
         _drop(book, ending)
     if ticked > 0.0:
         book.ledger.clock.elapsed += ticked
         _expire(bank, book, inbox, True, 0)
-    for row in range(count):
+    for row in range(first, stop):
         if is_new(inbox, row):
             inbox.messages[row].reason = _take(bank, book, inbox, row).value
+            if inbox.messages[row].is_scan or book.ledger.clock.elapsed > book.ledger.wake_at:
+                stop = row + 1
+                break
     _flush(bank, book, inbox)
-    return int(book.estimate_count)
+    return stop
 
 
 @kernel

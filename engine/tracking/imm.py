@@ -50,6 +50,8 @@ def bank_dtype(dimensions: int, modes: int, accelerates: bool, turns: bool) -> D
         dt=LANES,
         last_dt=LANES,
         added_noise=LANES,
+        likelihood=LANES,  # of the message, but for exp(-least_nis / 2) and its constant
+        least_nis=LANES,
         gate=LANES,
         nis=LANES,
         switching=switching_dtype(modes, LANES),
@@ -266,7 +268,7 @@ def weigh(bank: Ref, lanes: int) -> None:
             factor = with_lane(factor, lane, math.exp(power) if power < 0.0 else 1.0)
         mode.weight = mode.mu * mode.density * factor
         total += mode.weight
-    bank.nis = 0.0
+    bank.nis, bank.likelihood, bank.least_nis = 0.0, total, least
     for m in range(len(modes)):
         modes[m].mu = where(total > 0.0, modes[m].weight / total, modes[m].mu)
         bank.nis += modes[m].mu * modes[m].nis

@@ -42,6 +42,7 @@ def begin_life(state: Ref, frame: Ref, hits: int) -> None:
 def _first_start(book: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
     state.window = min(state.window + 1, WINDOW)
     outcome, misfit = solve(book, inbox, job.node, state.window)
+    job.misfit = misfit
     if outcome == MISFIT and state.hits == 0:
         state.failures += 1
         if state.failures < _STRIKES:  # a wild reading, which a shorter window will lose

@@ -54,6 +54,10 @@ class Sensor:
     transmitter: Point | None
     max_range: float  # for a sensor that does not measure range
     has_covariance: bool
+    reach: float  # the greatest range that it measures
+    detection_probability: float
+    clutter: float | None  # false detections a scan; None to learn it
+    blind_rate: float  # the range rate below which it sees nothing
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Life:
     max_climb: float
     coast_after: float
     end_after: float
+    lost_after: float  # the same for an unlabelled track
     height: tuple[float, float]  # mean and sigma, used where ranges and bearings leave it open
     turn_sigma: float  # at the start of a track
     acceleration_sigma: float
@@ -79,6 +84,7 @@ class TrackSpec:
     origin: Point  # latitude, longitude and height
     lateness: float
     max_keys: int
+    association: str
 
 
 def state_names(dimensions: int, motions: set[Motion]) -> list[str]:

@@ -40,7 +40,7 @@ def _load(bank: Ref, book: Ref, lanes: int) -> None:
         source, state = book.states[job.source], book.states[job.target]
         if job.source == NONE or (job.node != NONE and job.time - source.read > book.end_after):
             job.source = NONE
-            state.window = state.hits = state.failures = 0
+            state.window, state.hits, state.failures = job.window, 0, 0
             state.read = job.time
         else:
             if job.source != job.target:

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.engine.compiled.struct import Memory
-from kalmix.engine.estimator import SLOT, Floats, Slots, Snapshot
+from kalmix.engine.estimator import ROW, SLOT, Floats, Slots, Snapshot
 from kalmix.engine.history import history_snapshot, node_dtype, reserve_history, restore_history
 from kalmix.engine.inbox import Inbox
+from kalmix.engine.reasons import Reason
 from kalmix.engine.silence import EMPTY, NO_SLOT
 from kalmix.engine.switching import Switching
 from kalmix.engine.tracking import driver
@@ -18,8 +20,11 @@ from kalmix.engine.tracking.book import BOOK, SENSOR, TRACK, state_dtype
 from kalmix.engine.tracking.earth import frame_at
 from kalmix.engine.tracking.fit import MISFIT_COLUMNS
 from kalmix.engine.tracking.imm import bank_dtype, packed_size
-from kalmix.engine.tracking.report import track_layout
-from kalmix.engine.tracking.spec import Earth, Motion, TrackSpec, state_names
+from kalmix.engine.tracking.report import STATUS, track_layout
+from kalmix.engine.tracking.spec import ENDED, Earth, Motion, TrackSpec, state_names
+
+if TYPE_CHECKING:
+    from kalmix.engine.tracking.scans.scanner import Scanner
 
 # Chi-squared values that a sound look passes once in 100,000 times, for 1 to 10 readings.
 _GATES = (0.0, 19.511, 23.026, 25.902, 28.473, 30.856, 33.107, 35.259, 37.332, 39.341, 41.296)
@@ -65,7 +70,7 @@ def _book(spec: TrackSpec, columns: int, numbers: int, width: int) -> Memory:
     book.bind("dropped", np.zeros(1, np.int64))
     book["state_pool"]["top"] = 1  # the driver's spare
     ledger, life = book["ledger"], spec.life
-    ledger["queue"], book["width"] = EMPTY, width
+    ledger["queue"], ledger["wake_at"], book["width"] = EMPTY, math.inf, width
     ledger["clock"]["now"], ledger["clock"]["near"] = math.nan, life.coast_after
     for name in ("dimensions", "earth", "lateness", "max_keys"):
         book[name] = getattr(spec, name)
@@ -88,40 +93,87 @@ class Tracker:
         self._inbox = inbox
         self._bank = _bank(spec, switching)
         numbers = packed_size(spec.dimensions, len(spec.modes), len(self._bank["x"]))
-        self._book = _book(spec, inbox.columns, numbers, self.width)
+        self._new_book = partial(_book, spec, inbox.columns, numbers, self.width)
+        self._book, self._spec = self._new_book(), spec
+        self._scans: Scanner | None = None
+        self._ended: list[int] = []  # the slots of unlabelled tracks, since `vacant` was last called
         self._slots = 0
+
+    def _scanner(self) -> "Scanner":
+        if self._scans is None:  # only now, because it needs much of scipy
+            from kalmix.engine.tracking.scans.scanner import Scanner
+            from kalmix.engine.tracking.scans.workshop import Workshop
+
+            workshop = Workshop(self._bank, self._new_book(), self._inbox, self.layout)
+            self._scans = Scanner(workshop, self._spec, self._book, self._inbox, lambda aside: self._advance(aside)[0])
+        return self._scans
+
+    def _is_due(self) -> bool:
+        return self._scans is not None and bool(
+            self._book["ledger"]["clock"]["elapsed"] > self._book["ledger"]["wake_at"]
+        )
 
     def feed(self, keys: Slots) -> Floats:
         self._book.reserve("tracks", keys.slots, self._slots)
+        self._slots, inbox = keys.slots, self._inbox
+        estimates, row = self._advance(inbox)
+        if not (inbox.scans or self._is_due()):
+            return estimates
+        parts = []
+        while True:
+            message, found = inbox.memory.tables["messages"][row - 1], []
+            parts.append(estimates.copy())
+            is_scan = message["is_scan"] and message["reason"] == Reason.ACCEPTED
+            if is_scan:
+                found += self._scanner().take(message, inbox.scans[row - 1], keys)
+            if self._is_due():
+                found.append(self._scanner().expire())
+            for rows in found:
+                rows[:, ROW] = row - 1
+            parts += found
+            if row == inbox.count:
+                break
+            estimates, row = self._advance(inbox, row)
+        self._book.reserve("tracks", keys.slots, self._slots)
         self._slots = keys.slots
-        return self._advance(self._inbox.count, 0.0)
+        return self._released(np.concatenate(parts))
+
+    def _released(self, estimates: Floats) -> Floats:
+        self._ended += estimates[estimates[:, STATUS] == ENDED, SLOT].astype(int).tolist()
+        return estimates
 
     def tick(self, seconds: float, now: float) -> Floats:
-        return self._advance(0, seconds)
+        estimates, _ = self._advance(None, ticked=seconds)
+        return self._released(np.concatenate([estimates, self._scanner().expire()])) if self._is_due() else estimates
 
-    def _advance(self, count: int, ticked: float, ending: int = NO_SLOT) -> Floats:
-        book = self._book
-        reserve_history(book, count)
+    def _advance(
+        self, inbox: Inbox | None, first: int = 0, ticked: float = 0.0, ending: int = NO_SLOT
+    ) -> tuple[Floats, int]:
+        book, stop = self._book, inbox.count if inbox else 0
+        reserve_history(book, stop)
         dropped = int(book["dropped_count"])
-        book.reserve("dropped", dropped + self._slots + count, dropped)
+        book.reserve("dropped", dropped + self._slots + stop, dropped)
         # Every track may coast and end; so may each message's, and it may end the track before it.
-        estimates = book.reserve("estimates", 2 * self._slots + 4 * count)
-        estimates = estimates[: driver.advance(self._bank, book, self._inbox.memory, count, ticked, ending)]
+        estimates = book.reserve("estimates", 2 * self._slots + 4 * stop)
+        row = driver.advance(self._bank, book, (inbox or self._inbox).memory, first, stop, ticked, ending)
+        estimates = estimates[: book["estimate_count"]]
         started = estimates[:, SLOT] != NO_SLOT
-        return estimates if started.all() else estimates[started]
+        return estimates if started.all() else estimates[started], row
 
     def vacant(self, slots: list[int]) -> list[int]:
         book = self._book
-        slots = slots + book.tables["dropped"][: book["dropped_count"]].tolist()
+        slots, self._ended = slots + self._ended + book.tables["dropped"][: book["dropped_count"]].tolist(), []
         book["dropped_count"] = 0
-        listed = book.tables["tracks"]["listed"]
-        return [slot for slot in dict.fromkeys(slots) if not listed[slot]]
+        listed, unlabelled = book.tables["tracks"]["listed"], self._scans.crowd.slots if self._scans and slots else ()
+        return [slot for slot in dict.fromkeys(slots) if not listed[slot] and slot not in unlabelled]
 
     def forget(self, slot: int) -> Floats:
-        return self._advance(0, 0.0, slot)
+        if self._book.tables["tracks"]["listed"][slot]:
+            return self._advance(None, ending=slot)[0]
+        return self._scanner().crowd.end(None, slot)
 
     def restate(self) -> Floats:
-        return self._advance(0, 0.0)
+        return self._advance(None)[0]
 
     def sensor_fit(self) -> NDArray[Any]:
         """For each sensor, the fields of `book.FIT`."""
@@ -135,6 +187,7 @@ class Tracker:
             "fields": self._inbox.wiring(),
             **{f"sensor_{name}": book.tables["sensors"][name] for name in ("place", "moves", "fit")},
             **history_snapshot(book),
+            **{f"crowd {name}": rows for name, rows in (self._scans.crowd.snapshot() if self._scans else {}).items()},
         }
 
     def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
@@ -150,5 +203,9 @@ class Tracker:
                 row["place"], row["moves"] = snapshot["sensor_place"][old], 1
         same_wiring = self._inbox.is_wired_as(snapshot["fields"], sensors)
         restore_history(book, snapshot, same_wiring)
+        if crowd := {
+            name.removeprefix("crowd "): rows.copy() for name, rows in snapshot.items() if name.startswith("crowd ")
+        }:
+            self._scanner().crowd.restore(crowd, same_wiring)
         if not same_wiring:
             driver.forget_messages(book, self._slots, self._inbox.columns)

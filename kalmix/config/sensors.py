@@ -49,6 +49,9 @@ class TrackSensor(SensorBase):
     receiver: Site | None = None
     carrier: Positive | None = None
     max_range: Positive | None = None
+    detection_probability: float = Field(0.9, ge=0.05, lt=1)
+    clutter: Positive | None = None
+    blind_band: Positive | None = None
 
     @model_validator(mode="after")
     def _check_geometry(self) -> "TrackSensor":
@@ -61,6 +64,8 @@ class TrackSensor(SensorBase):
             raise EntryError("max_range", "a geodetic sensor has no place to measure it from; remove it")
         if self.model == "bistatic" and self.transmitter is None:
             raise EntryError("transmitter", "is missing; give [x, y] or { lat, lon }")
+        if self.blind_band and not self.sigma.keys() & {"doppler", "range_rate"}:
+            raise EntryError("blind_band", "needs a sensor that measures `doppler` or `range_rate`")
         if "doppler" in self.sigma and self.carrier is None:
             raise EntryError("carrier", "is missing; Doppler needs the carrier frequency, in Hz")
         return self

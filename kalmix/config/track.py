@@ -82,6 +82,8 @@ class TrackPipeline(PipelineBase):
     max_speed: Positive | None = None
     coast_after: Seconds | None = None
     end_after: Seconds | None = None
+    lost_after: Seconds | None = None
+    association: Literal["jpda", "gnn"] = "jpda"
     sensors: Mapping[str, TrackSensor] = Field(min_length=1)
 
     @property

@@ -8,9 +8,10 @@ from kalmix.engine.reasons import Reason
 from kalmix.errors import nearest
 from kalmix.intake.keys import LONGEST_KEY
 from kalmix.intake.plan import Plan
+from kalmix.intake.scans import MOST_DETECTIONS, is_array
 
 _INCOMPLETE = {
-    "track": "`lat` and `lon` go together, and a sensor with no position in the config must send `sensor_x` and so on",
+    "track": "`lat` goes with `lon`; a sensor with no position must send `sensor_x` and so on; scans need an `origin`",
     "proportion": "`successes` and `trials` go together",
     "rate": "`count` and `exposure` go together; for bare events or a running counter, see `reads`",
 }
@@ -73,6 +74,13 @@ def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, 
             return _INCOMPLETE[kind]
         case Reason.IMPOSSIBLE_VALUE:
             return _IMPOSSIBLE[kind]
+        case Reason.UNEQUAL_ARRAYS:
+            arrays = ((name, cell) for name in plan.reading_names() if is_array(cell := follow(record, name)))
+            return "a scan's arrays must be of one length, but " + ", ".join(
+                f"`{name}` has {len(own)}" for name, own in arrays
+            )
+        case Reason.TOO_LARGE:
+            return f"more than the limit of {MOST_DETECTIONS} detections in a scan"
         case Reason.IGNORED:
             return "it does not meet the pipeline's `when`"
         case Reason.DUPLICATE:

@@ -1,5 +1,6 @@
 """Which of a message's names feed which sensor's quantities."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 from kalmix.config.base import ENVELOPE, PipelineBase
 from kalmix.config.units import units_of
 from kalmix.engine.inbox import Field, Inbox
+from kalmix.engine.tracking.spec import RANGE
 from kalmix.intake.cells import NumberReader, Reader, TimeReader
 from kalmix.intake.view import Names
 
@@ -63,6 +65,14 @@ class Plan:
             ]
             for sensor, own in quantities.items()
         ]
+        # Of each column, over its sensors. A scan's detection that is merely out of reach is passed over, not rejected.
+        self.widest_bounds = [(math.inf, -math.inf)] * len(self.columns)
+        for field in (field for own in fields for field in own):
+            low, high = self.widest_bounds[field.column]
+            self.widest_bounds[field.column] = (
+                min(low, field.low),
+                max(high, 1e12 if field.quantity == RANGE else field.high),
+            )
         self.inbox = Inbox(fields, len(self.columns), config.source("time")[1].unit is None, needs_time)
 
     def reading_names(self) -> list[str]:

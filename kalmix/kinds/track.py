@@ -90,8 +90,18 @@ def _sensor(config: TrackPipeline, sensor: TrackSensor) -> tuple[list[Quantity],
     scales += [1.0] * (len(quantities) - len(scales))
     receiver = _position(config, sensor.position or sensor.receiver or (None if polar else [0.0] * 3))
     reach = sensor.max_range if sensor.max_range and not polar else math.inf
+    by_name = {quantity.name: abs(scale) for quantity, scale in zip(quantities, scales, strict=True)}
     return quantities, spec.Sensor(
-        tuple(scales), tuple(sigmas), receiver, _position(config, sensor.transmitter), reach, has_covariance
+        tuple(scales),
+        tuple(sigmas),
+        receiver,
+        _position(config, sensor.transmitter),
+        reach,
+        has_covariance,
+        sensor.max_range if sensor.max_range and polar else math.inf,
+        sensor.detection_probability,
+        sensor.clutter,
+        (sensor.blind_band or 0.0) * by_name.get("doppler", 1.0),
     )
 
 
@@ -121,6 +131,7 @@ def _life(config: TrackPipeline) -> spec.Life:
         config.max_speed or preset["max_speed"],
         preset["max_climb"],
         *config.lifetimes(),
+        config.lost_after or preset["lost_after"],
         tuple(preset["height"]),
         math.radians(preset["turn_sigma"]),
         preset["acceleration_sigma"],
@@ -158,5 +169,6 @@ def build(config: TrackPipeline) -> tuple[Plan, Estimator]:
         *_frame(config),
         config.lateness,
         config.max_keys,
+        config.association,
     )
     return plan, Tracker(settings, switching, plan.inbox)

@@ -1,0 +1,1 @@
+"""Many unlabelled targets in clutter: scans of detections into tracks."""

@@ -1,0 +1,129 @@
+"""The unlabelled tracks over time: late scans put in their place, and what has been published under which key."""
+
+from bisect import bisect_right
+from dataclasses import fields, replace
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from kalmix.engine.estimator import SLOT, Floats, Slots, Snapshot
+from kalmix.engine.tracking.report import NIS, STATUS
+from kalmix.engine.tracking.scans import life
+from kalmix.engine.tracking.scans.scene import Scan, Scene
+from kalmix.engine.tracking.scans.workshop import Workshop
+from kalmix.engine.tracking.spec import COASTING, CONFIRMED, ENDED, TrackSpec
+
+_MOST_SCANS = 64  # that a late one can be put among
+
+
+class Crowd:
+    def __init__(self, workshop: Workshop, spec: TrackSpec, columns: int) -> None:
+        self.workshop, self._spec = workshop, spec
+        self._empty = Scene.empty(workshop.state_dtype, len(spec.sensors), columns)
+        self._scenes: list[Scene] = [self._empty]  # the one before the scans, then the one after each
+        self._scans: list[Scan] = []
+        self.serial = self._named = 0
+        # The published tracks, in order of id: id, slot and status; and the state that each was last seen in.
+        self._shown, self._shown_states = np.zeros((0, 3)), self._empty.states
+
+    @property
+    def scene(self) -> Scene:
+        return self._scenes[-1]
+
+    @property
+    def slots(self) -> set[int]:
+        return set(self._shown[:, 1].astype(int).tolist())
+
+    def is_late(self, time: float) -> bool:
+        return self.scene.time - time > self._spec.lateness or time < self._scenes[0].time
+
+    def is_repeat(self, time: float, sensor: int, digest: float) -> bool:
+        return any((scan.time, scan.sensor, scan.digest) == (time, sensor, digest) for scan in self._scans)
+
+    def take(self, scan: Scan, keys: Slots) -> Floats:
+        at = bisect_right([earlier.time for earlier in self._scans], scan.time)
+        self._scans.insert(at, scan)
+        del self._scenes[at + 1 :]
+        changed = np.zeros(0)
+        for later in self._scans[at:]:
+            self._scenes.append(life.advance(self.workshop, self._spec, self.scene, later))
+            if later is scan:
+                changed = self.scene.tracks["id"][~np.isnan(self.scene.tracks["nis"])]
+        while self._scans[0].time < self.scene.time - self._spec.lateness or len(self._scans) > _MOST_SCANS:
+            del self._scans[0], self._scenes[0]
+        return self._publish(changed, keys)
+
+    def end(self, keys: Slots | None, slot: int | None = None, silent_for: float = 0.0) -> Floats:
+        """Drop one track, or all of them and what was learned of time."""
+        scene = self.scene
+        keep = np.zeros(len(scene.tracks), bool)
+        if slot is not None:
+            keep = ~np.isin(scene.tracks["id"], self._shown[self._shown[:, 1] == slot, 0])
+        self._scenes = [
+            replace(scene, time=scene.time + silent_for, states=scene.states[keep], tracks=scene.tracks[keep])
+        ]
+        self._scans = []
+        ended = self._publish(np.zeros(0), keys)
+        if slot is None:
+            self._scenes = [replace(self._empty, clutter=scene.clutter)]
+        return ended
+
+    def _inherit(self, lost: np.ndarray, fresh: np.ndarray, states: np.ndarray) -> dict[int, int]:
+        """A new track that is where a lost one was goes on under its key, as happens after a rewind or a merge."""
+        if not (len(lost) and len(fresh)):
+            return {}
+        old, new = (self.workshop.forecast(each, self.scene.time) for each in (self._shown_states[lost], states[fresh]))
+        nearest = cKDTree(new.mean[:, :3]).query(old.mean[:, :3])[1]
+        same = life.coincide(old, np.arange(len(old)), new, nearest, 0.0, widen=2.0)
+        return dict(zip(fresh[nearest[same]].tolist(), lost[same].tolist(), strict=True))
+
+    def _publish(self, changed: Floats, keys: Slots | None) -> Floats:
+        scene, before = self.scene, self._shown
+        chosen = np.flatnonzero((scene.tracks["confirmed"] > 0) | np.isin(scene.tracks["id"], before[:, 0]))
+        chosen = chosen[np.argsort(scene.tracks["id"][chosen])]
+        tracks, states = scene.tracks[chosen], scene.states[chosen]
+        stays, known = np.isin(before[:, 0], tracks["id"]), np.isin(tracks["id"], before[:, 0])
+        shown = np.column_stack([tracks["id"], np.full((len(tracks), 2), -1.0)])
+        shown[known, 1:] = before[stays, 1:]
+        heirs = self._inherit(np.flatnonzero(~stays), np.flatnonzero(~known), states)
+        stays[list(heirs.values())] = True
+        for index in np.flatnonzero(~known).tolist() if keys is not None else ():
+            self._named += index not in heirs
+            shown[index, 1] = before[heirs[index], 1] if index in heirs else keys[f"track-{self._named}"]  # type: ignore[index]
+        silent = scene.time - tracks["hit_at"] > life.patience(scene, self._spec) / 3
+        status = np.where(silent, COASTING, CONFIRMED)
+        news = (status != shown[:, 2]) | np.isin(tracks["id"], changed)
+        shown[:, 2] = status
+
+        rows = self.workshop.forecast(np.concatenate([self._shown_states[~stays], states[news]]), scene.time).rows
+        gone = np.count_nonzero(~stays)
+        rows[:, SLOT] = np.concatenate([before[~stays, 1], shown[news, 1]])
+        rows[:gone, STATUS], rows[gone:, STATUS], rows[gone:, NIS] = ENDED, status[news], tracks["nis"][news]
+        self._shown, self._shown_states = shown, states
+        return rows
+
+    def snapshot(self) -> Snapshot:
+        arrays = {"counts": np.array([self.serial, self._named, len(self._scans)]), "shown": self._shown}
+        arrays["shown states"] = self._shown_states
+        for index, scene in enumerate(self._scenes):
+            arrays |= {f"scene {index} {name}": rows for name, rows in scene.as_arrays().items()}
+        for index, scan in enumerate(self._scans):
+            arrays |= {f"scan {index} {name}": np.asarray(value) for name, value in vars(scan).items()}
+        return arrays
+
+    def restore(self, arrays: Snapshot, same_wiring: bool) -> None:
+        self.serial, self._named, count = arrays["counts"].tolist()
+        self._shown, self._shown_states = arrays["shown"], arrays["shown states"]
+
+        def part(prefix: str) -> Snapshot:
+            return {name.removeprefix(prefix): rows for name, rows in arrays.items() if name.startswith(prefix)}
+
+        self._scenes = [Scene.from_arrays(part(f"scene {index} ")) for index in range(count + 1)]
+        self._scans = [
+            Scan(*(part(f"scan {index} ")[each.name][()] for each in fields(Scan))) for index in range(count)
+        ]
+        if not same_wiring:  # the tracks stay, and all that was known of each sensor goes
+            old, tracks = self.scene, np.zeros(len(self.scene.tracks), self._empty.tracks.dtype)
+            own = [name for name in tracks.dtype.names or () if name not in ("visible", "seen_at")]
+            tracks[own], tracks["visible"], tracks["seen_at"] = old.tracks[own], 0.5, old.time
+            self._scenes, self._scans = [replace(self._empty, time=old.time, states=old.states, tracks=tracks)], []

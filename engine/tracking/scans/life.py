@@ -1,0 +1,217 @@
+"""A scene after one more scan: joint integrated association, with tracks born, confirmed, merged and dropped."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import cKDTree
+
+from kalmix.engine.estimator import Floats
+from kalmix.engine.tracking.scans import tracklets
+from kalmix.engine.tracking.scans.association import jointly, nearest_neighbour
+from kalmix.engine.tracking.scans.scene import Scan, Scene
+from kalmix.engine.tracking.scans.sighting import Sighting, sight
+from kalmix.engine.tracking.scans.workshop import Forecast, Indexes, States, Workshop
+from kalmix.engine.tracking.spec import AZIMUTH, RANGE, TrackSpec
+
+Tracks = NDArray[Any]
+
+MOST_TRACKS = 30_000
+_BIRTHS = 0.002  # new targets a scan, over the sensor's whole view. With the next, one false track in 50,000 scans
+_CONFIRMING_ODDS, _CONFIRMING_HITS = 100.0, 2.5
+_DROPPING_ODDS = 0.01  # of a confirmed track; a tentative one goes at a like share of the odds it began with
+_LIFETIME = 30.0  # a target's mean stay, in units of `lost_after`
+_HIDES, _REAPPEARS, _GLIMPSE = (
+    0.02,
+    0.05,
+    0.02,
+)  # each scan: a target passes out of a sensor's sight, or back, or is seen there
+_SHADOW = 9.0  # NIS within which a second detection is taken for part of a confirmed target
+_SAME_PLACE, _SAME_VELOCITY = 6.0, 12.0  # chi-squared
+_YIELDING = 1e-4  # a possible ghost's claim on a detection, beside that of a track with a sensor to spare
+_PROBATION = 8.0  # revisits that such a track must last to be confirmed
+
+
+def patience(scene: Scene, spec: TrackSpec) -> float:
+    """How long a track lives with no detection."""
+    return max(spec.life.lost_after, 4 * float(np.fmax.reduce(scene.revisits[:, 1], initial=0.0)))
+
+
+def chi_squared(
+    tracks: Forecast, one: Indexes, others: Forecast, other: Indexes, axes: slice, noise: float = 0.0
+) -> Floats:
+    offset = (tracks.mean[one] - others.mean[other])[:, axes, None]
+    spread = (tracks.covariance[one] + others.covariance[other])[:, axes, axes] + (noise + 1e-12) * np.eye(
+        offset.shape[1]
+    )
+    return np.asarray((offset * np.linalg.solve(spread, offset)).sum(axis=(1, 2)))
+
+
+def coincide(
+    tracks: Forecast, one: Indexes, others: Forecast, other: Indexes, noise: float, widen: float = 1.0
+) -> NDArray[np.bool_]:
+    near = chi_squared(tracks, one, others, other, slice(0, 3), noise) < _SAME_PLACE * widen
+    near[near] = chi_squared(tracks, one[near], others, other[near], slice(3, 6)) < _SAME_VELOCITY * widen
+    return near
+
+
+def _support(tracks: Tracks, scene: Scene, time: float) -> Floats:
+    """How many sensors have seen each track lately."""
+    return np.asarray((time - tracks["seen_at"] <= 3.5 * np.nan_to_num(scene.revisits[:, 1], nan=np.inf)).sum(axis=1))
+
+
+def _could_be_ghosts(tracks: Tracks, scene: Scene, time: float, spec: TrackSpec) -> NDArray[np.bool_]:
+    """As many ranges as dimensions always meet somewhere, whether or not they are of one target."""
+    return np.asarray(_support(tracks, scene, time) <= spec.dimensions)
+
+
+def _associate(
+    workshop: Workshop,
+    spec: TrackSpec,
+    scene: Scene,
+    scan: Scan,
+    seen: Sighting,
+    states: States,
+    tracks: Tracks,
+    density: Floats,
+) -> tuple[States, Floats]:
+    """Updates `tracks` in place. Returns the states, and each pair's chance."""
+    owners, count = seen.tracks, len(tracks)
+    visible = tracks["visible"][:, scan.sensor] * (1 - _HIDES - _REAPPEARS) + _REAPPEARS
+    sure = spec.sensors[scan.sensor].detection_probability
+    detectable = np.where(seen.in_view, visible * sure + (1 - visible) * _GLIMPSE, _GLIMPSE)
+    ratios = detectable[owners] * seen.likelihoods / density[seen.detections]
+    exists = tracks["odds"] / (1 + tracks["odds"])
+    claims = ratios * (exists / (1 - exists * detectable))[owners]
+    if not seen.fixes:
+        claims *= np.where(_could_be_ghosts(tracks, scene, scan.time, spec), _YIELDING, 1.0)[owners]
+    if spec.association == "gnn":
+        even = ratios * np.maximum(exists, 0.5)[owners] / (1 - detectable[owners])
+        ratios = ratios * nearest_neighbour(owners, seen.detections, even)
+    else:
+        ratios = ratios * jointly(owners, seen.detections, claims)
+    evidence = 1 - detectable + np.bincount(owners, ratios, count)
+    shares = ratios / evidence[owners] if spec.association == "jpda" else (ratios > 0).astype(float)
+    hit = np.minimum(np.bincount(owners, shares, count), 1.0)
+
+    tracks["odds"] = np.minimum(tracks["odds"] * evidence, 1e12)
+    if_missed = visible * (1 - sure) / (1 - detectable)
+    tracks["visible"][:, scan.sensor] = np.where(
+        seen.in_view, hit * visible * sure / detectable + (1 - hit) * if_missed, visible
+    )
+    tracks["hits"] += hit
+    tracks["hit_at"][hit > 0.5] = tracks["seen_at"][hit > 0.5, scan.sensor] = scan.time
+    tracks["nis"] = np.nan
+    likeliest = np.argsort(shares, kind="stable")
+    likeliest = likeliest[shares[likeliest] > 0.01]
+    tracks["nis"][owners[likeliest]] = (seen.nis / (~np.isnan(seen.z)).sum(axis=1)[seen.detections])[likeliest]
+    chances = shares * (tracks["odds"] / (1 + tracks["odds"]))[owners]
+    return workshop.blend(states, 1 - hit, seen.states, owners, shares), chances
+
+
+def _newborn(like: Tracks, count: int, scan: Scan, odds: Any, seen_by: NDArray[np.bool_]) -> Tracks:
+    tracks = np.zeros(count, like.dtype)
+    tracks["odds"] = tracks["first_odds"] = odds
+    tracks["id"], tracks["hits"], tracks["nis"] = scan.serial * 2**14 + np.arange(count), 1, np.nan
+    tracks["born"] = tracks["hit_at"] = scan.time
+    tracks["visible"], tracks["seen_at"] = np.where(seen_by, 1.0, 0.5), np.where(seen_by, scan.time, -np.inf)
+    return tracks
+
+
+def _survivors(
+    workshop: Workshop, spec: TrackSpec, scene: Scene, scan: Scan, seen: Sighting, states: States, tracks: Tracks
+) -> Indexes:
+    """Confirms tracks in place, and returns those to keep."""
+    ready = (tracks["odds"] > _CONFIRMING_ODDS) & (tracks["hits"] > _CONFIRMING_HITS)
+    silent = scan.time - tracks["hit_at"]
+    keep = tracks["odds"] > np.where(
+        tracks["confirmed"], _DROPPING_ODDS, 3 * _DROPPING_ODDS * np.minimum(tracks["first_odds"], 1)
+    )
+    revisit = float(np.fmax.reduce(scene.revisits[:, 1], initial=0.0)) or np.inf
+    keep &= silent <= np.where(tracks["confirmed"], patience(scene, spec), 3.5 * revisit)
+    if not seen.fixes:
+        support, age = _support(tracks, scene, scan.time), scan.time - tracks["born"]
+        spare = sum(not np.isnan(last) for last in scene.revisits[:, 0]) > spec.dimensions
+        ready &= (support > spec.dimensions) | (age >= _PROBATION * revisit * (1 if spare else 0.5))
+        keep &= (tracks["confirmed"] > 0) | (support >= min(spec.dimensions, 2 + (spec.dimensions > 2)))
+        keep &= scan.time - np.sort(tracks["seen_at"])[:, -min(2, len(scene.chains))] <= 2 * patience(scene, spec)
+    rivals = np.flatnonzero(keep & (tracks["hits"] > 1.5))
+    if len(rivals) > 1:
+        now = workshop.forecast(states[rivals], scan.time)
+        noise = float(np.nanmax(seen.r[:, seen.axes[0]], initial=0.0)) if seen.fixes else 0.0
+        own, nearest = (
+            np.arange(len(rivals)),
+            cKDTree(now.mean[:, :3], balanced_tree=False).query(now.mean[:, :3], 2)[1],
+        )
+        other = np.where(nearest[:, 1] == own, nearest[:, 0], nearest[:, 1])
+        rank = np.lexsort((-tracks["id"][rivals], tracks["hits"][rivals], tracks["confirmed"][rivals])).argsort()
+        lesser = own[rank < rank[other]]
+        keep[rivals[lesser[coincide(now, lesser, now, other[lesser], noise / 2)]]] = False
+    tracks["confirmed"] |= ready & keep
+    return np.flatnonzero(keep)
+
+
+def advance(workshop: Workshop, spec: TrackSpec, scene: Scene, scan: Scan) -> Scene:
+    time, sensor, settings = scan.time, scan.sensor, spec.sensors[scan.sensor]
+    revisits = scene.revisits.copy()
+    if (gap := time - revisits[sensor, 0]) > 0:  # one long pause does not make a slow sensor
+        revisits[sensor, 1] = (
+            np.fmin(gap, 1.2 * revisits[sensor, 1])
+            if gap > revisits[sensor, 1]
+            else np.fmax(gap, 0.9 * revisits[sensor, 1])
+        )
+    revisits[sensor, 0] = time
+    scene = replace(scene, revisits=revisits)
+
+    alive = ~np.isin(scene.tracks["id"], scan.absorbed) & (time - scene.tracks["hit_at"] <= 2 * patience(scene, spec))
+    tracks, forecast = scene.tracks[alive], workshop.forecast(scene.states[alive], time)
+    stays = np.exp(-min(time - scene.time, 1e9) / (_LIFETIME * patience(scene, spec)))
+    tracks["odds"] *= stays / (1 + tracks["odds"] * (1 - stays))
+    seen = sight(workshop, settings, scan, forecast)
+    count, clutter = len(seen.values), scene.clutter[sensor].after_seeing(seen.in_sigmas)
+    shadowed = np.bincount(seen.detections, (tracks["confirmed"][seen.tracks] > 0) & (seen.nis < _SHADOW), count) > 0
+    density, even = np.ones(0), 0.0
+    if count:
+        density, even = clutter.density(
+            seen.in_sigmas, seen.axes, tracks["id"], count - int(shadowed.sum()), settings.clutter
+        )
+    states, chances = _associate(workshop, spec, scene, scan, seen, forecast.states, tracks, density)
+    kept = _survivors(workshop, spec, scene, scan, seen, states, tracks)
+
+    owners, chains = np.full(count, -1.0), list(scene.chains)
+    likely = chances > 0.5
+    owners[seen.detections[likely]] = tracks["id"][seen.tracks[likely]]
+    if seen.fixes:
+        free = np.flatnonzero((owners < 0) & ~shadowed)[: MOST_TRACKS - len(kept)]
+        born, _ = workshop.start(seen.values[free], sensor, np.full(len(free), time), np.ones(len(free), np.intp))
+        odds = np.minimum(_BIRTHS * even / density[free], 1.0)
+        new = _newborn(tracks, len(free), scan, odds, np.arange(len(chains)) == sensor)
+        owners[free] = new["id"]
+        new, born = new[born["hits"] > 0], born[born["hits"] > 0]
+    else:
+        solid = ~_could_be_ghosts(tracks, scene, time, spec) | (tracks["confirmed"] > 0) & (tracks["hits"] > 60)
+        free = np.flatnonzero(np.bincount(seen.detections, chances * solid[seen.tracks], count) < 0.5)
+        chains[sensor] = tracklets.extend(
+            chains[sensor], time, clutter.scans, seen.values[free], seen.z[free], seen.r[free], spec
+        )
+        chains = [
+            own[time - own[:, tracklets.TIME] <= 3.5 * np.nan_to_num(revisit)]
+            for own, revisit in zip(chains, revisits[:, 1], strict=True)
+        ]
+        least = 2 if seen.axes[:1] == [AZIMUTH] or RANGE not in seen.axes else spec.dimensions
+        born, seen_by, chains = tracklets.match(workshop, chains, sensor, time, spec, least)
+        new = _newborn(tracks, len(born), scan, 0.1, seen_by)
+
+    unowned = ~shadowed & ~np.isin(owners, tracks["id"][tracks["confirmed"] > 0])
+    proved = tracks["id"][(tracks["confirmed"] > 0) | (tracks["odds"] > 1)]
+    clutter = clutter.with_points(seen.in_sigmas[unowned][:, seen.axes], owners[unowned], proved)
+    clutters = (*scene.clutter[:sensor], clutter, *scene.clutter[sensor + 1 :])
+    return Scene(
+        time,
+        np.concatenate([states[kept], born]),
+        np.concatenate([tracks[kept], new]),
+        revisits,
+        clutters,
+        tuple(chains),
+    )

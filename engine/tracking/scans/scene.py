@@ -1,0 +1,72 @@
+"""All that is believed about the unlabelled targets. A scene is never changed, so an earlier one is a checkpoint."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, array, struct
+from kalmix.engine.estimator import Floats, Snapshot
+from kalmix.engine.tracking.scans.clutter import Clutter
+from kalmix.engine.tracking.scans.tracklets import VALUES
+
+
+def track_dtype(sensors: int) -> Dtype:
+    each = array(FLOAT, sensors)
+    return struct(
+        id=FLOAT,  # from the scan and the detection that began it, so that it is the same after a rewind
+        odds=FLOAT,  # that it exists
+        first_odds=FLOAT,
+        confirmed=INT,
+        hits=FLOAT,
+        born=FLOAT,
+        hit_at=FLOAT,
+        nis=FLOAT,  # of its likeliest detection in the last scan, if it had one
+        visible=each,  # the chance that each sensor can see it just now
+        seen_at=each,
+    )
+
+
+@dataclass(frozen=True)
+class Scan:
+    time: float
+    sensor: int
+    serial: int
+    digest: float  # of its detections as they came, to recognise a repeat
+    values: Floats  # a row for each detection
+    template: Floats  # the message, with a placeholder for each reading
+    place: Floats  # of the sensor
+    absorbed: Floats  # the tracks that keyed ones took over as it came
+
+
+@dataclass(frozen=True)
+class Scene:
+    time: float
+    states: NDArray[Any]
+    tracks: NDArray[Any]
+    revisits: Floats  # for each sensor, the time of its last scan and the usual time between them
+    clutter: tuple[Clutter, ...]
+    chains: tuple[Floats, ...]
+
+    @classmethod
+    def empty(cls, state: Dtype, sensors: int, columns: int) -> "Scene":
+        tracks, chains = np.zeros(0, track_dtype(sensors)), (np.zeros((0, VALUES + columns)),) * sensors
+        return cls(-np.inf, np.zeros(0, state), tracks, np.full((sensors, 2), np.nan), (Clutter(),) * sensors, chains)
+
+    def as_arrays(self) -> Snapshot:
+        arrays = {name: np.asarray(getattr(self, name)) for name in ("time", "states", "tracks", "revisits")}
+        for sensor, (clutter, chains) in enumerate(zip(self.clutter, self.chains, strict=True)):
+            arrays |= {
+                f"{name} {sensor}": np.asarray(value) for name, value in (vars(clutter) | {"chains": chains}).items()
+            }
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Snapshot) -> "Scene":
+        sensors = range(len(arrays["revisits"]))
+        clutter = tuple(
+            Clutter(*(arrays[f"{each.name} {sensor}"][()] for each in fields(Clutter))) for sensor in sensors
+        )
+        chains = tuple(arrays[f"chains {sensor}"] for sensor in sensors)
+        return cls(float(arrays["time"]), arrays["states"], arrays["tracks"], arrays["revisits"], clutter, chains)
