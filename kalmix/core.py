@@ -109,7 +109,7 @@ class Engine:
 
     def tick(self, seconds: float, now: float) -> list[Estimates]:
         """Let live time pass, which is what ends a silent track in the daemon. `now` is the wall clock."""
-        return self._number([pipeline.tick(seconds, now) for pipeline in self.pipelines.values()])
+        return self._number([pipeline.tick(float(seconds), now) for pipeline in self.pipelines.values()])
 
     def reset(self, pipeline: str, key: str) -> list[Estimates]:
         """Forget one key's belief. A track gets its `ended` estimate."""

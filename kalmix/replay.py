@@ -51,7 +51,7 @@ def _labelled(batches: Iterator[Batch], sensor: str | None) -> Iterator[Batch]:
     for batch in batches:
         if sensor:
             batch.table = Records(
-                [{"sensor": sensor} | each for each in batch.table.records()], batch.table.nan_is_absent
+                [each | {"sensor": sensor} for each in batch.table.records()], batch.table.nan_is_absent
             )
         yield batch
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
@@ -15,6 +16,7 @@ _GATE = 5.5  # sigmas of the modes together; a manoeuvre's mode lies well outsid
 _CANDIDATES = 8  # of one track
 _LOOKED_AT = 400  # detections on each side of a track, which bounds the work in a dense scan
 _SWEEPS = 50
+_SMALL = 40_000
 
 
 @kernel
@@ -81,10 +83,24 @@ def jointly(tracks: Indexes, detections: Indexes, odds: Floats) -> Floats:
 
 def nearest_neighbour(tracks: Indexes, detections: Indexes, odds: Floats) -> Floats:
     """1 for the pairs of the one best assignment, and 0 for the others."""
-    if not len(odds):
-        return odds
+    alone = (np.bincount(tracks)[tracks] == 1) & (np.bincount(detections)[detections] == 1)
+    chosen, rest = (alone & (odds > 1)).astype(float), np.flatnonzero(~alone)
+    if len(rest):
+        chosen[rest] = _assign(_ranks(tracks[rest]), _ranks(detections[rest]), odds[rest])
+    return np.asarray(chosen)
+
+
+def _ranks(indexes: Indexes) -> Indexes:
+    return np.asarray(np.cumsum(np.bincount(indexes) > 0)[indexes] - 1)
+
+
+def _assign(tracks: Indexes, detections: Indexes, odds: Floats) -> Floats:
     count, width, gain = tracks[-1] + 1, detections.max() + 1, np.log(odds + 1e-300)
     costs = max(gain.max(), 0) + 1 - np.concatenate([gain, np.zeros(count)])  # each track may also take its own miss
+    if count * (width + count) < _SMALL:  # where the sparse solver's overhead would be most of the cost
+        gains = np.zeros((count, width + count))
+        gains[:, :width], gains[tracks, detections] = -1.0, gain
+        return np.asarray(linear_sum_assignment(gains, maximize=True)[1][tracks] == detections, float)
     edges = np.concatenate([tracks, np.arange(count)]), np.concatenate([detections, width + np.arange(count)])
     _, chosen = min_weight_full_bipartite_matching(csr_array((costs, edges)))
     return np.asarray(chosen[tracks] == detections, float)

@@ -7,10 +7,12 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from kalmix.engine.estimator import Floats
+from kalmix.engine.tracking.scans.ids import among
 from kalmix.engine.tracking.spec import READINGS
 
-_SCANS, _POINTS = 100, 4000  # that are remembered
+_SCANS, _POINTS = 100, 500  # that are remembered
 _NEIGHBOURS = 5
+_RATES = 100  # before a gap about zero is taken for a blind band
 _LEAST_SPAN = 100.0
 _LEAST_CELL = 3.0  # no knot of clutter is taken to be tighter than this
 _JUDGED_AFTER = 3  # scans; newer detections may still be waiting in tentative tracks
@@ -24,18 +26,27 @@ class Clutter:
     # The last detections that no confirmed track took: place, scan, and the tentative track that has it, or -1.
     points: Floats = field(default_factory=lambda: np.zeros((0, 4)))
 
-    def after_seeing(self, z: Floats) -> "Clutter":
+    rates: float = 0.0  # how many range rates it has given, and the least of them
+    slowest: float = math.inf
+
+    @property
+    def blind_rate(self) -> float:
+        return self.slowest if self.rates >= _RATES else 0.0
+
+    def after_seeing(self, z: Floats, rates: Floats) -> "Clutter":
         low, high = self.low, self.high
         if len(z):
             low, high = np.fmin(low, np.fmin.reduce(z)), np.fmax(high, np.fmax.reduce(z))
-        return replace(self, scans=self.scans + 1, low=low, high=high)
+        rates = np.abs(rates[~np.isnan(rates)])
+        slowest = float(rates.min(initial=self.slowest))
+        return replace(self, scans=self.scans + 1, low=low, high=high, rates=self.rates + len(rates), slowest=slowest)
 
     def with_points(self, places: Floats, owners: Floats, confirmed: Floats) -> "Clutter":
         """Add this scan's, and drop those whose tracks have proved real."""
         new = np.zeros((len(places), 4))
         new[:, : places.shape[1]], new[:, 2], new[:, 3] = places, self.scans, owners
         points = np.concatenate([self.points, new])
-        points = points[(points[:, 2] > self.scans - _SCANS) & ~np.isin(points[:, 3], confirmed)]
+        points = points[(points[:, 2] > self.scans - _SCANS) & ~among(points[:, 3], confirmed)]
         if len(points) > _POINTS:
             points = points[points[:, 2] >= min(points[-_POINTS, 2], self.scans - 2 * _JUDGED_AFTER)]
         return replace(self, points=points)
@@ -48,10 +59,10 @@ class Clutter:
         spans[axes] = 1.0
         extra = np.where(np.isnan(z), 1.0, spans).prod(axis=1)
         area = float(np.maximum(self.high - self.low, _LEAST_SPAN)[axes].prod())
-        even = 1 / (area * float(np.median(extra)))
+        even = 1 / (area * float(extra.max()))
         if given is not None:
             return given / (area * extra), even
-        judged = self.points[~np.isin(self.points[:, 3], waiting)]
+        judged = self.points[~among(self.points[:, 3], waiting)]
         scans = max(
             self.scans
             - (self.points[0, 2] if len(self.points) > _POINTS / 2 else max(self.scans - _SCANS, 0))
@@ -62,7 +73,9 @@ class Clutter:
         overall = max(len(judged) + 0.5, unexplained if self.scans <= 2 * _JUDGED_AFTER else 0) / scans / area
         if len(judged) < 2 * _NEIGHBOURS:
             return overall / extra, even
-        radius = cKDTree(judged[:, : len(axes)], balanced_tree=False).query(z[:, axes], [_NEIGHBOURS])[0][:, 0]
+        radius = cKDTree(judged[:, : len(axes)], balanced_tree=False, compact_nodes=False).query(
+            z[:, axes], [_NEIGHBOURS]
+        )[0][:, 0]
         radius = np.maximum(radius, _LEAST_CELL)
         local = _NEIGHBOURS / scans / (math.pi * radius**2 if len(axes) == 2 else 2 * radius)
         return np.maximum(local, overall / 2) / extra, even

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -9,6 +10,7 @@ from scipy.spatial import cKDTree
 from kalmix.engine.estimator import SLOT, Floats, Slots, Snapshot
 from kalmix.engine.tracking.report import NIS, STATUS
 from kalmix.engine.tracking.scans import life
+from kalmix.engine.tracking.scans.ids import among
 from kalmix.engine.tracking.scans.scene import Scan, Scene
 from kalmix.engine.tracking.scans.workshop import Workshop
 from kalmix.engine.tracking.spec import COASTING, CONFIRMED, ENDED, TrackSpec
@@ -58,7 +60,7 @@ class Crowd:
         scene = self.scene
         keep = np.zeros(len(scene.tracks), bool)
         if slot is not None:
-            keep = ~np.isin(scene.tracks["id"], self._shown[self._shown[:, 1] == slot, 0])
+            keep = ~among(scene.tracks["id"], self._shown[self._shown[:, 1] == slot, 0])
         self._scenes = [
             replace(scene, time=scene.time + silent_for, states=scene.states[keep], tracks=scene.tracks[keep])
         ]
@@ -79,10 +81,10 @@ class Crowd:
 
     def _publish(self, changed: Floats, keys: Slots | None) -> Floats:
         scene, before = self.scene, self._shown
-        chosen = np.flatnonzero((scene.tracks["confirmed"] > 0) | np.isin(scene.tracks["id"], before[:, 0]))
+        chosen = np.flatnonzero((scene.tracks["confirmed"] > 0) | among(scene.tracks["id"], before[:, 0]))
         chosen = chosen[np.argsort(scene.tracks["id"][chosen])]
         tracks, states = scene.tracks[chosen], scene.states[chosen]
-        stays, known = np.isin(before[:, 0], tracks["id"]), np.isin(tracks["id"], before[:, 0])
+        stays, known = among(before[:, 0], tracks["id"]), among(tracks["id"], before[:, 0])
         shown = np.column_stack([tracks["id"], np.full((len(tracks), 2), -1.0)])
         shown[known, 1:] = before[stays, 1:]
         heirs = self._inherit(np.flatnonzero(~stays), np.flatnonzero(~known), states)
@@ -92,7 +94,7 @@ class Crowd:
             shown[index, 1] = before[heirs[index], 1] if index in heirs else keys[f"track-{self._named}"]  # type: ignore[index]
         silent = scene.time - tracks["hit_at"] > life.patience(scene, self._spec) / 3
         status = np.where(silent, COASTING, CONFIRMED)
-        news = (status != shown[:, 2]) | np.isin(tracks["id"], changed)
+        news = (status != shown[:, 2]) | among(tracks["id"], changed)
         shown[:, 2] = status
 
         rows = self.workshop.forecast(np.concatenate([self._shown_states[~stays], states[news]]), scene.time).rows
@@ -115,7 +117,7 @@ class Crowd:
         self.serial, self._named, count = arrays["counts"].tolist()
         self._shown, self._shown_states = arrays["shown"], arrays["shown states"]
 
-        def part(prefix: str) -> Snapshot:
+        def part(prefix: str) -> dict[str, Any]:
             return {name.removeprefix(prefix): rows for name, rows in arrays.items() if name.startswith(prefix)}
 
         self._scenes = [Scene.from_arrays(part(f"scene {index} ")) for index in range(count + 1)]
@@ -124,6 +126,6 @@ class Crowd:
         ]
         if not same_wiring:  # the tracks stay, and all that was known of each sensor goes
             old, tracks = self.scene, np.zeros(len(self.scene.tracks), self._empty.tracks.dtype)
-            own = [name for name in tracks.dtype.names or () if name not in ("visible", "seen_at")]
+            own = [name for name in tracks.dtype.names or () if name not in ("visible", "seen_at", "in_view")]
             tracks[own], tracks["visible"], tracks["seen_at"] = old.tracks[own], 0.5, old.time
             self._scenes, self._scans = [replace(self._empty, time=old.time, states=old.states, tracks=tracks)], []

@@ -6,11 +6,12 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from kalmix.engine.tracking.scans.association import jointly
+from kalmix.engine.tracking.scans.ids import among
 from kalmix.engine.tracking.scans.life import coincide
 from kalmix.engine.tracking.scans.scene import Scan, Scene
 from kalmix.engine.tracking.scans.sighting import sight
 from kalmix.engine.tracking.scans.workshop import Indexes, States, Workshop
-from kalmix.engine.tracking.spec import TrackSpec
+from kalmix.engine.tracking.spec import RANGE_RATE, TrackSpec
 
 _VAGUEST = 100.0  # a keyed track takes over no track whose variance is this many times smaller
 _DETECTABLE = 0.5  # odds of one: a transponder says nothing of whether this sensor can see its owner
@@ -27,12 +28,12 @@ def share_out(
         spreads = [each.covariance[:, 0, 0] + each.covariance[:, 1, 1] for each in (named, others)]
         same = coincide(named, own, others, nearest, 0.0, widen=2.0) & (spreads[0] < _VAGUEST * spreads[1][nearest])
         scan = replace(scan, absorbed=scene.tracks["id"][rivals[nearest[same]]])
-        rivals = rivals[(scene.tracks["confirmed"][rivals] > 0) & ~np.isin(scene.tracks["id"][rivals], scan.absorbed)]
+        rivals = rivals[(scene.tracks["confirmed"][rivals] > 0) & ~among(scene.tracks["id"][rivals], scan.absorbed)]
     settings = spec.sensors[scan.sensor]
     seen = sight(workshop, settings, scan, workshop.forecast(np.concatenate([keyed, scene.states[rivals]]), scan.time))
     if not len(seen.tracks):
         return scan, seen.tracks, seen.detections
-    clutter = scene.clutter[scan.sensor].after_seeing(seen.in_sigmas)
+    clutter = scene.clutter[scan.sensor].after_seeing(seen.in_sigmas, seen.z[:, RANGE_RATE])
     density, _ = clutter.density(seen.in_sigmas, seen.axes, scene.tracks["id"], len(seen.values), settings.clutter)
     detectable = np.where(seen.tracks < len(keyed), _DETECTABLE, settings.detection_probability)
     odds = detectable / (1 - detectable) * seen.likelihoods / density[seen.detections]

@@ -20,11 +20,13 @@ def track_dtype(sensors: int) -> Dtype:
         first_odds=FLOAT,
         confirmed=INT,
         hits=FLOAT,
+        proof=FLOAT,  # scans at which more sensors saw it than its position needs
         born=FLOAT,
         hit_at=FLOAT,
         nis=FLOAT,  # of its likeliest detection in the last scan, if it had one
         visible=each,  # the chance that each sensor can see it just now
         seen_at=each,
+        in_view=each,  # by its reach and blind band, at its last scan
     )
 
 
@@ -63,7 +65,7 @@ class Scene:
         return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Snapshot) -> "Scene":
+    def from_arrays(cls, arrays: dict[str, Any]) -> "Scene":
         sensors = range(len(arrays["revisits"]))
         clutter = tuple(
             Clutter(*(arrays[f"{each.name} {sensor}"][()] for each in fields(Clutter))) for sensor in sensors

@@ -89,7 +89,7 @@ class Workshop:
         self.state_dtype, self.dimensions = book.tables["states"].dtype, len(bank["axes"])
         d, n = self.dimensions, len(bank["x"])
         self._axes = np.array([*range(d), *range(3, 3 + d)])
-        self._mean_columns = [layout[prefix + axis] for prefix in ("", "v") for axis in "xyz"[:d]]
+        self._mean_columns = np.array([layout[prefix + axis] for prefix in ("", "v") for axis in "xyz"[:d]])
         self._covariance_columns = np.array(layout["covariance"])
         # Where `imm.pack` puts each mode's numbers.
         self._i, self._j = np.triu_indices(n)
