@@ -37,6 +37,7 @@ def leaves(shape: Shape, path: str = "") -> Iterator[tuple[str, int | Choice]]:
 
 class Slots(Protocol):
     slots: int  # every slot is below this
+    names: Any  # by slot
 
     def get(self, key: str, default: int, /) -> int: ...
 

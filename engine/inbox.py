@@ -81,6 +81,9 @@ class Inbox:
         self._sensors, self.is_context = sensors, np.ones(columns, bool)
         self.is_context[[field.column for fields in sensors for field in fields if field.is_reading]] = False
 
+    def fields_of(self, sensor: int) -> Sequence[Field]:
+        return self._sensors[sensor]
+
     def twin(self) -> "Inbox":
         """For messages that the estimator makes itself."""
         return Inbox(self._sensors, self.columns, guess_time_unit=False, needs_time=True)

@@ -89,12 +89,15 @@ def replay(
     order: Annotated[
         Literal["auto", "file", "time"], Option(help="auto sorts by time only if the file needs it.")
     ] = "auto",
+    smooth: Annotated[
+        bool, Option("--smooth", help="Give each track's estimates the benefit of later messages.")
+    ] = False,
 ) -> None:
     """Run recorded logs through the engine."""
     from kalmix.replay import Options, replay
 
     _mention_compiling()
-    replay(Options(config, inputs, output, rejects, events, speed, log_format, order))
+    replay(Options(config, inputs, output, rejects, events, speed, log_format, order, smooth))
 
 
 @app.command()
@@ -141,6 +144,54 @@ def init(
         print(text, end="")
     for guess in guesses if output or not sys.stdout.isatty() else ():
         say(guess)
+
+
+@app.command()
+def simulate(
+    scenario: Annotated[Path, Argument(metavar="SCENARIO", help="A TOML scenario.")],
+    output: Annotated[Path | None, Option("--output", "-o", metavar="OUT", help="Default: standard output.")] = None,
+    truth: Annotated[Path | None, Option(metavar="FILE", help="Write the truth here, as JSON Lines.")] = None,
+    broker: Annotated[str | None, Option(metavar="URL", help="Publish live to this broker instead.")] = None,
+    speed: Annotated[float, Option(min=1e-6, help="When live, this multiple of real time.")] = 1.0,
+    runs: Annotated[int | None, Option(min=2, help="Score this many runs instead, on every core.")] = None,
+    seed: Annotated[int | None, Option(min=0, help="Instead of the scenario's.")] = None,
+    waveform: Annotated[
+        str | None, Option(metavar="NAME", help="Keep to this waveform, whatever is commanded.")
+    ] = None,
+) -> None:
+    """Make messages from a scenario: into a log, live to a broker, or for Monte Carlo runs."""
+    from kalmix.workbench import simulate
+
+    _mention_compiling()
+    simulate.main(simulate.Options(scenario, output, truth, broker, speed, runs, seed, waveform))
+
+
+@app.command()
+def score(
+    estimates: Annotated[Path, Argument(metavar="ESTIMATES", help="What a replay wrote.")],
+    truth: Annotated[Path | None, Argument(metavar="[TRUTH]", help="Rows of time, key, and position or label.")] = None,
+    cutoff: Annotated[float, Option(min=1e-9, help="GOSPA's cutoff, in metres.")] = 500.0,
+) -> None:
+    """Say how good some estimates are, as JSON."""
+    import json
+
+    from kalmix.workbench.score import read_records, score
+
+    print(json.dumps(score(read_records(estimates), read_records(truth) if truth else [], cutoff), indent=1))
+
+
+@app.command()
+def fit(
+    config: ConfigPath,
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Logs to learn from.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FITTED", help="The config to write.")],
+    label: Annotated[str, Option(metavar="NAME", help="For evidence: the column that holds the truth.")] = "label",
+) -> None:
+    """Find the sigmas, noises, durations and biases, or the likelihoods, that explain a log best."""
+    from kalmix.workbench.fit import fit
+
+    _mention_compiling()
+    fit(config, inputs, output, label)
 
 
 @app.command()

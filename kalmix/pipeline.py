@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from kalmix.adapters.tables import Batch, Cells
+from kalmix.adapters.tables import Batch, Cells, Records
 from kalmix.config import PipelineConfig
 from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import ROW, SLOT, Floats, Layout, Snapshot
@@ -40,6 +40,7 @@ class Pipeline:
         self.decisions = decisions_for(name, config, self.estimator)
         self.keys, self.sensors = Keys(), Sensors(config.sensors)
         self._ids = MessageIds(config.id_horizon)
+        self._clock_biases = np.array([getattr(each, "bias", {}).get("time", 0.0) for each in config.sensors.values()])
         self.lag = math.nan  # the last live message's arrival less its own time
         self._names = {field: config.source(field)[0] for field in ("key", "sensor", "message_id")}
         # The sensors that have a name of their own for one of these fields.
@@ -104,6 +105,8 @@ class Pipeline:
         if self.config.kind == "track":
             inbox.scans = read_scans(self.plan, table, self._texts(table, "key", sensors), messages)
         inbox.screen()
+        if self._clock_biases.any():  # after the screen, which has put the times in seconds and settled the sensors
+            messages["time"] -= self._clock_biases[messages["sensor"].clip(0)]
         if batch.arrivals is not None and len(messages) and not messages["reason"][-1]:
             self.lag = float(batch.arrivals[-1] - messages["time"][-1])
         if offered:
@@ -144,6 +147,7 @@ class Pipeline:
         self.keys = Keys(names["keys"])
         self._ids.restore(names["ids"], {old: now.index(name) for old, name in enumerate(was) if name in now})
         inbox["untimed"], inbox["last_time"] = names["untimed"], snapshot["last_time"]
+        self.feed(Batch(Records([])), None, False)  # which shows the estimator its keys, before any tick
 
     def restate(self) -> Estimates:
         return self._collect(self.estimator.restate())

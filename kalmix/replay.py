@@ -15,12 +15,14 @@ from rich.progress import Progress
 
 from kalmix.adapters.output import is_stream, open_output
 from kalmix.adapters.readers import read_log
+from kalmix.adapters.readers.hints import plain_name
 from kalmix.adapters.tables import Batch, Records
 from kalmix.adapters.writers import writer_for
 from kalmix.core import Engine
 from kalmix.errors import KalmixError
 from kalmix.intake.hints import hints_for
 from kalmix.outcome import Outcome
+from kalmix.smoothing import Smoother
 from kalmix.summary import Summary, say
 from kalmix.timeline import in_time_order, merge, pace
 
@@ -35,6 +37,7 @@ class Options:
     speed: float | None = None
     format: str | None = None
     order: str = "auto"
+    smooth: bool = False
 
 
 class _DisorderError(Exception):
@@ -58,9 +61,10 @@ def _labelled(batches: Iterator[Batch], sensor: str | None) -> Iterator[Batch]:
 
 @contextmanager
 def open_logs(
-    engine: Engine, paths: Sequence[Path], chosen_format: str | None = None
+    engine: Engine, paths: Sequence[Path], chosen_format: str | None = None, also: Sequence[str] = ()
 ) -> Iterator[tuple[list[BufferedReader], Iterable[Batch]]]:
     hints = hints_for(engine.config.input, [pipeline.plan for pipeline in engine.pipelines.values()], chosen_format)
+    hints = replace(hints, names=hints.names | set(map(plain_name, also)))
     with ExitStack() as stack:
         files = [
             cast(BufferedReader, sys.stdin.buffer) if str(p) == "-" else stack.enter_context(_split(p)[1].open("rb"))
@@ -102,6 +106,7 @@ def _run(options: Options) -> None:
     # The bar would tangle with estimates on the same terminal.
     show_bar = sys.stderr.isatty() and (options.output is not None or not sys.stdout.isatty())
     with ExitStack() as stack:
+        smoother = Smoother(engine) if options.smooth else None
         files, outcomes = _outcomes(stack, engine, options)
         out = stack.enter_context(open_output(options.output))
         summary = Summary(
@@ -114,11 +119,13 @@ def _run(options: Options) -> None:
         with Progress(console=Console(stderr=True), transient=True, disable=not show_bar, redirect_stdout=False) as bar:
             task = bar.add_task("Replaying", total=sum(os.fstat(file.fileno()).st_size for file in files) or None)
             for outcome in outcomes:
-                writer.write(outcome.estimates)
+                (smoother or writer).write(outcome.estimates)
                 summary.add(outcome)
                 if options.order != "auto":  # else this run may yet be thrown away
                     summary.show_news()
                 bar.update(task, completed=sum(file.tell() for file in files))
+        if smoother:
+            writer.write(smoother.smoothed())
         summary.conclude()
 
 
@@ -131,7 +138,7 @@ def _try_quietly(options: Options) -> None:
             pass
 
 
-def _refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+def refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise KalmixError("two outputs have the same name")
     for output in outputs:
@@ -146,7 +153,11 @@ def replay(options: Options) -> None:
     """Logs are taken to be in order until one proves not to be, so an ordered one is read once, as a stream."""
     outputs = [path for path in (options.output, options.rejects, options.events) if path]
     inputs = [_split(path)[1] for path in options.inputs]
-    _refuse_overwriting([path for path in outputs if not is_stream(path)], [options.config, *inputs])
+    refuse_overwriting([path for path in outputs if not is_stream(path)], [options.config, *inputs])
+    if options.smooth:
+        if options.speed or any(path.is_dir() for path in inputs):
+            raise KalmixError("--smooth needs logs, flat out; `kalmix export` turns a state folder into one")
+        options = replace(options, order="time")
     if options.order == "auto" and not all(path.is_file() for path in inputs):
         options = replace(options, order="file")  # it cannot be read twice
     try:

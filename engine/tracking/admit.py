@@ -8,7 +8,7 @@ from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.history import NONE
 from kalmix.engine.inbox import value_of
 from kalmix.engine.reasons import Reason
-from kalmix.engine.tracking.spec import COVARIANCE, LAT, LON, SENSOR_X
+from kalmix.engine.tracking.spec import COVARIANCE, LAT, LON, SENSOR_X, WAVEFORM
 
 _UNLIKELY_GAP = 30 * 86400.0
 
@@ -34,6 +34,8 @@ def check_sensors(book: Ref, inbox: Ref, message: Ref) -> Reason:
         if book.earth and math.isnan(value_of(inbox, message.values, sensor, LAT)) != math.isnan(
             value_of(inbox, message.values, sensor, LON)
         ):
+            return Reason.INCOMPLETE
+        if settings.snr and message.readings and math.isnan(value_of(inbox, message.values, sensor, WAVEFORM)):
             return Reason.INCOMPLETE
         if settings.has_covariance and not _is_positive(inbox, message.values, sensor):
             return Reason.IMPOSSIBLE_VALUE

@@ -23,7 +23,9 @@ def state_dtype(numbers: int) -> Dtype:
         failures=INT,  # attempts in a row to start the track whose readings did not fit
         wait=INT,  # outliers to let pass before the next attempt
         time=FLOAT,
+        starts=INT,  # counts the times that the track has started afresh
         born=FLOAT,
+        step=FLOAT,  # the last step in time
         read=FLOAT,  # the time of the last reading
         fixed=FLOAT,  # and of the last accepted one
         doubted=FLOAT,  # when the present spell of outliers began
@@ -52,6 +54,8 @@ SENSOR = struct(
     scales=array(FLOAT, MOST_FIELDS),
     transmitter=VECTOR,
     bistatic=INT,
+    snr=FLOAT,  # 0 unless its noise follows the waveform
+    snr_range=FLOAT,
     needs_place=INT,
     has_covariance=INT,
     max_range=FLOAT,
@@ -71,6 +75,7 @@ LOOK = struct(
     receiver_velocity=array(LANES, 3),
     transmitter=array(LANES, 3),
     bistatic=LANES,
+    coupling=LANES,  # the covariance of range and range rate
 )
 
 # One reading, linearised: its innovation, gradient by position then velocity, and variance.
@@ -92,6 +97,7 @@ JOB = struct(
     readings=INT,  # in the look at hand
     accepted=INT,  # readings
     outliers=INT,  # looks
+    variance=FLOAT,  # the product over accepted readings
 )
 
 ERRAND = struct(
@@ -126,6 +132,8 @@ BOOK = struct(
     solver=SOLVER,
     jobs=array(JOB, WIDTH),
     job_count=INT,
+    waveforms=table(array(FLOAT, 3)),
+    copies_state=INT,  # into each estimate, after its other columns
     errands=table(ERRAND),
     errand_count=INT,
     given=array(FLOAT, QUANTITIES),

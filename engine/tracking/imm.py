@@ -177,7 +177,7 @@ def open_update(bank: Ref) -> None:
 
 
 @inline
-def _absorb(bank: Ref, mode: Ref, line: Ref, read: Number) -> None:
+def _absorb(bank: Ref, mode: Ref, line: Ref, read: Number, nominal: Number) -> None:
     """One scalar update. In turn, about one linearisation point, these equal the stacked update."""
     x, P, h, Ph, gain, n, d = mode.x, mode.P, bank.h, bank.Ph, bank.gain, len(mode.x), len(bank.axes)
     y, r = where(read, line.y, 0.0), where(read, line.r, 1.0)
@@ -194,7 +194,7 @@ def _absorb(bank: Ref, mode: Ref, line: Ref, read: Number) -> None:
         s += h[k] * Ph[k]
     inverse = 1.0 / s
     mode.look_nis += y * y * inverse
-    mode.look_variance *= s / r
+    mode.look_variance *= s / where(read, nominal, 1.0)  # a unit that is the same for every mode
     for i in range(n):
         gain[i] = Ph[i] * inverse
         x[i] += gain[i] * y
@@ -235,7 +235,7 @@ def update(bank: Ref, look: Ref, present: int, lines: Ref, lanes: int) -> Number
         mode.look_nis, mode.look_variance = 0.0, 1.0
         for reading in range(READINGS):
             if has(present, reading):
-                _absorb(bank, mode, lines[reading], look.z[reading] == look.z[reading])
+                _absorb(bank, mode, lines[reading], look.z[reading] == look.z[reading], look.r[reading])
         best = where((mode.mu > 0.0) & (mode.look_nis < best), mode.look_nis, best)
         average += mode.mu * mode.look_nis
     bank.nis = best

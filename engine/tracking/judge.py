@@ -32,7 +32,7 @@ def tolerate(state: Ref, nis: float) -> None:
 def begin_life(state: Ref, frame: Ref, hits: int) -> None:
     state.hits, state.born, state.fixed = hits, state.time, state.time
     state.misses = state.failures = state.wait = 0
-    state.tolerance = 1.0
+    state.tolerance, state.starts = 1.0, state.starts + 1
     store(state.frame.up, load(frame.up))
     store(state.frame.east, load(frame.east))
     state.frame.height = frame.height

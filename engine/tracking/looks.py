@@ -5,7 +5,7 @@ import math
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import with_lane
 from kalmix.engine.compiled.struct import Ref
-from kalmix.engine.compiled.vectors import Vector, add, cross, dot, load, scale
+from kalmix.engine.compiled.vectors import Vector, add, cross, dot, load, scale, subtract
 from kalmix.engine.tracking.earth import locate, place, vertical_at
 from kalmix.engine.tracking.spec import (
     ALT,
@@ -14,6 +14,7 @@ from kalmix.engine.tracking.spec import (
     LAT,
     LON,
     RANGE,
+    RANGE_RATE,
     READINGS,
     SENSOR_VX,
     SENSOR_X,
@@ -23,6 +24,7 @@ from kalmix.engine.tracking.spec import (
     VX,
     VY,
     VZ,
+    WAVEFORM,
     X,
     Y,
     Z,
@@ -41,6 +43,7 @@ def has(present: int, quantity: int) -> bool:
 def clear(look: Ref) -> None:
     for reading in range(READINGS):
         look.z[reading] = math.nan
+    look.coupling = 0.0
 
 
 @inline
@@ -114,6 +117,19 @@ def _decorrelate(book: Ref, given: int, present: int, look: Ref, lane: int) -> N
                     C[j, k] -= share * C[i, k] if k >= j else 0.0
 
 
+@routine
+def _add_waveform_noise(book: Ref, settings: Ref, state: Ref, look: Ref, lane: int) -> None:
+    """The signal-to-noise ratio falls with the square of each leg. Before there is a track, it is the stated one."""
+    back = subtract(load(state.position), (look.receiver[0, lane], look.receiver[1, lane], look.receiver[2, lane]))
+    out = subtract(load(state.position), load(settings.transmitter)) if settings.bistatic else back
+    fall = dot(back, back) * dot(out, out) / settings.snr_range**4 if state.hits else 1.0
+    factor, R = (4.0 if settings.bistatic else 1.0) * fall / settings.snr, book.waveforms[int(book.given[WAVEFORM])]
+    look.r[RANGE, lane] += factor * R[0]
+    look.r[RANGE_RATE, lane] += factor * R[2]
+    both = not math.isnan(look.z[RANGE, lane] + look.z[RANGE_RATE, lane])
+    look.coupling = with_lane(look.coupling, lane, factor * R[1] if both else 0.0)
+
+
 @inline
 def read_look(book: Ref, inbox: Ref, node: Ref, sensor: int, state: Ref, look: Ref, lane: int) -> int:
     """Fill one lane of a cleared look. Returns a bit for each reading in it."""
@@ -148,6 +164,8 @@ def read_look(book: Ref, inbox: Ref, node: Ref, sensor: int, state: Ref, look: R
             look.receiver_velocity[axis, lane] = book.given[moving] if has(given, moving) else 0.0
     if given & _GEODETIC:
         present |= _read_geodetic(book, state, given, look, lane)
-    if given >> COVARIANCE:
+    if has(given, WAVEFORM) and present & POLAR:
+        _add_waveform_noise(book, settings, state, look, lane)
+    if given >> COVARIANCE & 63:
         _decorrelate(book, given, present, look, lane)
     return present

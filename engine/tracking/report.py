@@ -12,7 +12,7 @@ from kalmix.engine.tracking.earth import lat_lon, locate, place, set_frame
 from kalmix.engine.tracking.judge import CONFIRMING_HITS
 from kalmix.engine.tracking.spec import COASTING, CONFIRMED, STATUSES, TENTATIVE, Earth, Motion, TrackSpec, state_names
 
-STATUS, OUTLIER, NIS, _STATE = range(FIRST_COLUMN, FIRST_COLUMN + 4)
+STATUS, OUTLIER, NIS, SURPRISE, _STATE = range(FIRST_COLUMN, FIRST_COLUMN + 5)
 
 
 def track_layout(spec: TrackSpec) -> tuple[Layout, int]:
@@ -28,6 +28,7 @@ def track_layout(spec: TrackSpec) -> tuple[Layout, int]:
     if spec.earth != Earth.UNKNOWN:
         layout |= {name: next(column) for name in ("lat", "lon", "speed", "course", "alt")[: 2 + spec.dimensions]}
     layout |= {"status": Choice(STATUS, STATUSES), "outlier": Choice(OUTLIER, (False, True)), "nis": NIS}
+    layout["surprise"] = SURPRISE
     return layout, next(column)
 
 
@@ -85,6 +86,8 @@ def report(bank: Ref, book: Ref, lane: int, job: Ref, state: Ref) -> None:
         estimate[STATUS] = CONFIRMED if state.hits >= CONFIRMING_HITS else TENTATIVE
     estimate[OUTLIER] = job.outliers > 0
     estimate[NIS] = bank.nis[lane] / job.accepted if job.accepted else math.nan
+    bits = (0.5 * bank.least_nis[lane] - math.log(bank.likelihood[lane] / math.sqrt(job.variance))) / math.log(2.0)
+    estimate[SURPRISE] = bits if job.accepted else math.nan
     column = _STATE + n
     for i in range(n):  # adding zero hides a minus sign on one, which a neighbouring lane could otherwise decide
         estimate[_STATE + i] = bank.x[i, lane] + 0.0

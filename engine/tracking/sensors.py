@@ -83,6 +83,13 @@ def _path(look: Ref, position: Vector, velocity: Vector, P: Spread, careful: boo
     unsure = where(blind, dot(velocity, velocity) + look.z[RANGE_RATE] * look.z[RANGE_RATE], 0.0)
     turning = scale(turning, where(blind, 0.0, 1.0))
     _set(lines[RANGE_RATE], look.z[RANGE_RATE] - rate, turning, direction, look.r[RANGE_RATE] + unsure)
+    coupled = abs(look.coupling) > 0.0
+    if anywhere(coupled):  # take from the rate what the range says of its error, which leaves two independent readings
+        first, second = lines[RANGE], lines[RANGE_RATE]
+        share = where(coupled, look.coupling / first.r, 0.0)
+        second.y, second.r = second.y - where(coupled, share * first.y, 0.0), second.r - share * look.coupling
+        for axis in range(3):
+            second.h[axis] -= share * first.h[axis]
 
 
 @inline
@@ -98,9 +105,9 @@ def _azimuth(look: Ref, offset: Vector, spread: Number, line: Ref, lanes: int) -
         for lane in range(lanes):
             if where(near, 1.0, 0.0)[lane]:
                 sine, cosine = math.sin(look.z[AZIMUTH, lane]), math.cos(look.z[AZIMUTH, lane])
-                line.h[0, lane], line.h[1, lane] = cosine, -sine
-                line.y = with_lane(line.y, lane, sine * north[lane] - cosine * east[lane])
-                line.r = with_lane(line.r, lane, line.r[lane] * (ground2 + spread)[lane])
+                reach = math.sqrt(ground2[lane] + spread[lane])
+                line.h[0, lane], line.h[1, lane] = cosine / reach, -sine / reach
+                line.y = with_lane(line.y, lane, (sine * north[lane] - cosine * east[lane]) / reach)
 
 
 @inline

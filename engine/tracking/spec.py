@@ -28,7 +28,8 @@ READINGS = 10
 LAT, LON, ALT, SPEED, COURSE, VERTICAL_RATE = range(10, 16)
 SENSOR_X, SENSOR_VX = 16, 19  # three axes each
 COVARIANCE = 22  # xx, xy, xz, yy, yz, zz
-QUANTITIES = 28
+WAVEFORM = 28
+QUANTITIES = 29
 SIGMA = 32  # added to a quantity, for a message's own sigma of it, which comes just before it
 
 STATUSES = ("tentative", "confirmed", "coasting", "ended")
@@ -58,6 +59,17 @@ class Sensor:
     detection_probability: float
     clutter: float | None  # false detections a scan; None to learn it
     blind_rate: float  # the range rate below which it sees nothing
+    snr: tuple[float, float] | None  # a ratio, and the range at which it holds, where noise follows the waveform
+
+
+@dataclass(frozen=True)
+class Transmitter:
+    name: str
+    sensors: tuple[int, ...]
+    waveforms: tuple[tuple[str, float, float], ...]  # name, length and chirp; none if it is not ours to control
+    carrier: float  # radians a second
+    interval: float | None  # until the next look; None for as long as the last took
+    weights: dict[str, float] | None  # by key, default 1; None to choose for each track by itself
 
 
 @dataclass(frozen=True)
@@ -85,6 +97,7 @@ class TrackSpec:
     lateness: float
     max_keys: int
     association: str
+    transmitters: tuple[Transmitter, ...]
 
 
 def state_names(dimensions: int, motions: set[Motion]) -> list[str]:

@@ -67,7 +67,7 @@ def _gather(book: Ref, inbox: Ref, index: int, window: int) -> None:
                 solver.count += 1
                 for reading in range(READINGS):
                     look.z[reading], look.r[reading] = look.z[reading, 0], look.r[reading, 0]
-                look.bistatic = look.bistatic[0]
+                look.bistatic, look.coupling = look.bistatic[0], look.coupling[0]
                 for axis in range(3):
                     look.receiver[axis], look.transmitter[axis] = look.receiver[axis, 0], look.transmitter[axis, 0]
                     look.receiver_velocity[axis] = look.receiver_velocity[axis, 0]

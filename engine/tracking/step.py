@@ -3,7 +3,7 @@
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.lanes import with_lane
+from kalmix.engine.compiled.lanes import every_lane, where, with_lane
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import load
 from kalmix.engine.estimator import SLOT
@@ -12,11 +12,11 @@ from kalmix.engine.silence import NO_SLOT
 from kalmix.engine.tracking import imm
 from kalmix.engine.tracking.book import WINDOW, state_dtype
 from kalmix.engine.tracking.earth import carry
-from kalmix.engine.tracking.fit import tally
+from kalmix.engine.tracking.fit import MISFIT_COLUMNS, tally
 from kalmix.engine.tracking.judge import CONFIRMING_HITS, begin_life, judge, tolerate
-from kalmix.engine.tracking.looks import clear, read_look
+from kalmix.engine.tracking.looks import clear, has, read_look
 from kalmix.engine.tracking.report import report
-from kalmix.engine.tracking.spec import Earth
+from kalmix.engine.tracking.spec import READINGS, Earth
 
 _HEADER_WORDS = state_dtype(0).itemsize // 8
 
@@ -41,13 +41,15 @@ def _load(bank: Ref, book: Ref, lanes: int) -> None:
         if job.source == NONE or (job.node != NONE and job.time - source.read > book.end_after):
             job.source = NONE
             state.window, state.hits, state.failures = job.window, 0, 0
-            state.read = job.time
+            state.read, state.step = job.time, 0.0
+            state.starts = source.starts
         else:
             if job.source != job.target:
                 for word in range(-_HEADER_WORDS, 0):
                     state.numbers[word] = source.numbers[word]
             if state.hits > 0 and job.time > state.time:
                 bank.dt, moves = with_lane(bank.dt, lane, job.time - state.time), True
+                state.step = job.time - state.time
                 imm.unpack(bank, lane, source.numbers)
         state.time = job.time
     if moves:
@@ -93,10 +95,15 @@ def _update(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> None:
     for lane in range(lanes):
         job = book.jobs[lane]
         job.next_sensor, job.accepted, job.outliers = book.nodes[job.node].sensor, 0, 0
+        job.variance = 1.0
     while True:
         present = _next_looks(bank, book, inbox, lanes)
         if not present:
             break
+        variance = every_lane(1.0)
+        for reading in range(READINGS):
+            if has(present, reading):
+                variance *= where(book.look.z[reading] == book.look.z[reading], math.tau * book.look.r[reading], 1.0)
         average = imm.update(bank, book.look, present, book.lines, lanes)
         for lane in range(lanes):
             job = book.jobs[lane]
@@ -107,6 +114,7 @@ def _update(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> None:
             look.passed = bank.nis[lane] <= bank.gate[lane]
             job.accepted += job.readings * look.passed
             job.outliers += 1 - look.passed
+            job.variance *= variance[lane] if look.passed else 1.0
             tolerate(book.states[job.target], bank.nis[lane] / job.readings)
     imm.weigh(bank, lanes)
 
@@ -156,4 +164,9 @@ def step(bank: Ref, book: Ref, inbox: Ref) -> None:
             state.velocity[axis] = bank.x[d + axis, lane] if axis < d else 0.0
         if job.estimate >= 0:
             report(bank, book, lane, job, state)
+            if book.copies_state:
+                copy = book.estimates[job.estimate]
+                imm.pack(bank, lane, state.numbers)
+                for word in range(book.copies_state):
+                    copy[book.width + MISFIT_COLUMNS + word] = state.numbers[word - _HEADER_WORDS]
         _keep(bank, book, lane, state)

@@ -22,6 +22,8 @@ from kalmix.engine.tracking.fit import MISFIT_COLUMNS
 from kalmix.engine.tracking.imm import bank_dtype, packed_size
 from kalmix.engine.tracking.report import STATUS, track_layout
 from kalmix.engine.tracking.spec import ENDED, Earth, Motion, TrackSpec, state_names
+from kalmix.engine.tracking.waveforms import Scheduler, bounds
+from kalmix.engine.tracking.workshop import Workshop
 
 if TYPE_CHECKING:
     from kalmix.engine.tracking.scans.scanner import Scanner
@@ -52,6 +54,7 @@ def _sensor_rows(spec: TrackSpec) -> NDArray[Any]:
         row["scales"][: len(sensor.scales)] = sensor.scales
         row["variances"][: len(sensor.sigmas)] = np.square(sensor.sigmas)
         row["bistatic"], row["transmitter"] = sensor.transmitter is not None, sensor.transmitter or 0.0
+        row["snr"], row["snr_range"] = sensor.snr or (0.0, 0.0)
         row["has_covariance"] = sensor.has_covariance
         row["needs_place"], row["max_range"] = sensor.receiver is None, sensor.max_range
         row["place"][:3] = row["site"] = sensor.receiver or [
@@ -60,13 +63,18 @@ def _sensor_rows(spec: TrackSpec) -> NDArray[Any]:
     return rows
 
 
-def _book(spec: TrackSpec, columns: int, numbers: int, width: int) -> Memory:
+def _book(spec: TrackSpec, columns: int, numbers: int, width: int, copies_state: bool) -> Memory:
     book = Memory(BOOK)
     book.bind("sensors", _sensor_rows(spec))
     book.bind("tracks", np.zeros(1, TRACK))
     book.bind("nodes", np.zeros(1, node_dtype(columns)))
     book.bind("states", np.zeros(2, state_dtype(numbers)))
-    book.bind("estimates", np.zeros((1, width + MISFIT_COLUMNS)))
+    book["copies_state"] = copied = copies_state * state_dtype(numbers).itemsize // 8
+    book.bind("estimates", np.zeros((1, width + MISFIT_COLUMNS + copied)))
+    waveforms = [
+        bounds(length, chirp, each.carrier) for each in spec.transmitters for _, length, chirp in each.waveforms
+    ]
+    book.bind("waveforms", np.array(waveforms or [(0.0, 0.0, 0.0)]))
     book.bind("dropped", np.zeros(1, np.int64))
     book["state_pool"]["top"] = 1  # the driver's spare
     ledger, life = book["ledger"], spec.life
@@ -94,18 +102,50 @@ class Tracker:
         self._bank = _bank(spec, switching)
         numbers = packed_size(spec.dimensions, len(spec.modes), len(self._bank["x"]))
         self._new_book = partial(_book, spec, inbox.columns, numbers, self.width)
-        self._book, self._spec = self._new_book(), spec
+        self._copies_state = bool(spec.transmitters)
+        self._book, self._spec = self._new_book(self._copies_state), spec
+        self._recorded: list[NDArray[Any]] | None = None
+        self._keys: Slots | None = None
+        self._own_layout, self._own_width = self.layout, self.width
+        self._scheduler = (
+            Scheduler(self.workshop(), spec.transmitters, inbox, self.width) if spec.transmitters else None
+        )
+        if self._scheduler:
+            self.layout, self.width = {**self.layout, **self._scheduler.layout}, self.width + self._scheduler.width
         self._scans: Scanner | None = None
         self._ended: list[int] = []  # the slots of unlabelled tracks, since `vacant` was last called
         self._slots = 0
 
+    def workshop(self) -> Workshop:
+        return Workshop(self._bank, self._new_book(self._copies_state), self._inbox, self._own_layout)
+
+    def record_states(self) -> list[NDArray[Any]]:
+        """Before the first message: ask for the state behind each estimate, which will collect in the list returned."""
+        self._copies_state, self._recorded = True, []
+        self._book = self._new_book(True)
+        return self._recorded
+
+    def _finish(self, estimates: Floats) -> Floats:
+        if not self._copies_state:
+            return estimates
+        own, news = self._own_width, self._own_width + MISFIT_COLUMNS
+        states = estimates[:, news:].copy().view(self._book.tables["states"].dtype)[:, 0]
+        if self._recorded is not None:
+            self._recorded.append(states)
+        chosen = (
+            [self._scheduler.choose(estimates, states, self._keys.names if self._keys is not None else ())]
+            if self._scheduler
+            else []
+        )
+        return np.hstack([estimates[:, :own], *chosen, estimates[:, own:news]])
+
     def _scanner(self) -> "Scanner":
         if self._scans is None:  # only now, because it needs much of scipy
             from kalmix.engine.tracking.scans.scanner import Scanner
-            from kalmix.engine.tracking.scans.workshop import Workshop
 
-            workshop = Workshop(self._bank, self._new_book(), self._inbox, self.layout)
-            self._scans = Scanner(workshop, self._spec, self._book, self._inbox, lambda aside: self._advance(aside)[0])
+            self._scans = Scanner(
+                self.workshop(), self._spec, self._book, self._inbox, lambda aside: self._advance(aside)[0]
+            )
         return self._scans
 
     def _is_due(self) -> bool:
@@ -114,6 +154,10 @@ class Tracker:
         )
 
     def feed(self, keys: Slots) -> Floats:
+        self._keys = keys
+        return self._finish(self._feed(keys))
+
+    def _feed(self, keys: Slots) -> Floats:
         self._book.reserve("tracks", keys.slots, self._slots)
         self._slots, inbox = keys.slots, self._inbox
         estimates, row = self._advance(inbox)
@@ -144,7 +188,9 @@ class Tracker:
 
     def tick(self, seconds: float, now: float) -> Floats:
         estimates, _ = self._advance(None, ticked=seconds)
-        return self._released(np.concatenate([estimates, self._scanner().expire()])) if self._is_due() else estimates
+        if self._is_due():
+            estimates = self._released(np.concatenate([estimates, self._scanner().expire()]))
+        return self._finish(estimates)
 
     def _advance(
         self, inbox: Inbox | None, first: int = 0, ticked: float = 0.0, ending: int = NO_SLOT
@@ -169,11 +215,11 @@ class Tracker:
 
     def forget(self, slot: int) -> Floats:
         if self._book.tables["tracks"]["listed"][slot]:
-            return self._advance(None, ending=slot)[0]
-        return self._scanner().crowd.end(None, slot)
+            return self._finish(self._advance(None, ending=slot)[0])
+        return self._finish(self._scanner().crowd.end(None, slot))
 
     def restate(self) -> Floats:
-        return self._advance(None)[0]
+        return self._finish(self._advance(None)[0])
 
     def sensor_fit(self) -> NDArray[Any]:
         """For each sensor, the fields of `book.FIT`."""
@@ -187,6 +233,7 @@ class Tracker:
             "fields": self._inbox.wiring(),
             **{f"sensor_{name}": book.tables["sensors"][name] for name in ("place", "moves", "fit")},
             **history_snapshot(book),
+            **(self._scheduler.snapshot() if self._scheduler else {}),
             **{f"crowd {name}": rows for name, rows in (self._scans.crowd.snapshot() if self._scans else {}).items()},
         }
 
@@ -207,5 +254,7 @@ class Tracker:
             name.removeprefix("crowd "): rows.copy() for name, rows in snapshot.items() if name.startswith("crowd ")
         }:
             self._scanner().crowd.restore(crowd, same_wiring)
+        if self._scheduler:
+            self._scheduler.restore(snapshot)
         if not same_wiring:
             driver.forget_messages(book, self._slots, self._inbox.columns)

@@ -130,6 +130,9 @@ class PipelineBase(Section):
     def all_filters(self, name: str) -> list[str]:
         return [*self.filters(name), *(pattern for sensor in self.sensors.values() for pattern in sensor.subscribe)]
 
+    def command_templates(self, name: str) -> dict[str, str]:
+        return {}
+
     def shown_at_home(self) -> bool:
         return getattr(self, "home_assistant", False)
 

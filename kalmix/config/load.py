@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -33,6 +33,7 @@ PipelineConfig = (
     | DriftPipeline
     | LossPipeline
 )
+Model = TypeVar("Model", bound=Section)
 KINDS = [get_args(model.model_fields["kind"].annotation)[0] for model in get_args(PipelineConfig)]
 
 
@@ -61,7 +62,11 @@ class Config(Section):
         for name, pipeline in self.pipelines.items():
             if not name or not name.isprintable() or set(name) & set("/+#{}"):
                 raise EntryError(f"pipelines.{name}", "a name goes into topics, so it cannot hold / + # { or }")
-            published += [pipeline.template(name), pipeline.event_template(name)]
+            published += [
+                pipeline.template(name),
+                pipeline.event_template(name),
+                *pipeline.command_templates(name).values(),
+            ]
             if pipeline.shown_at_home():
                 published += [
                     f"{self.topics.home_assistant}/{part}sensor/kalmix_{{key}}/config" for part in ("", "binary_")
@@ -106,20 +111,27 @@ def _describe(error: Mapping[str, Any]) -> str:
     return f"{'.'.join(path)}: {problem}"
 
 
-def parse_config(tables: Mapping[str, Any], source: str = "config") -> Config:
+def validated(model: type[Model], tables: Mapping[str, Any], source: str) -> Model:
     try:
-        return Config.model_validate(dict(tables))
+        return model.model_validate(dict(tables))
     except ValidationError as error:
         raise ConfigError("\n".join(f"{source}: {_describe(problem)}" for problem in error.errors())) from None
 
 
-def load_config(path: str | Path) -> Config:
+def parse_config(tables: Mapping[str, Any], source: str = "config") -> Config:
+    return validated(Config, tables, source)
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
     try:
-        tables = tomllib.loads(Path(path).read_text("utf-8-sig"))
+        return tomllib.loads(Path(path).read_text("utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"{path}: not valid TOML: {error}") from None
-    return parse_config(tables, str(path))
+
+
+def load_config(path: str | Path) -> Config:
+    return parse_config(read_toml(path), str(path))

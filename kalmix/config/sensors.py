@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from kalmix.config.base import SensorBase
+from kalmix.config.base import SensorBase, Template
 from kalmix.config.section import EntryError, Positive, Section, require_known
 
 Metres = Annotated[float, Field(ge=-1e12, le=1e12)]
@@ -52,6 +52,7 @@ class TrackSensor(SensorBase):
     detection_probability: float = Field(0.9, ge=0.05, lt=1)
     clutter: Positive | None = None
     blind_band: Positive | None = None
+    bias: dict[str, Metres] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check_geometry(self) -> "TrackSensor":
@@ -64,6 +65,7 @@ class TrackSensor(SensorBase):
             raise EntryError("max_range", "a geodetic sensor has no place to measure it from; remove it")
         if self.model == "bistatic" and self.transmitter is None:
             raise EntryError("transmitter", "is missing; give [x, y] or { lat, lon }")
+        require_known("bias", self.bias, ["time", *(name for name in self.sigma if name != "horizontal")], "quantity")
         if self.blind_band and not self.sigma.keys() & {"doppler", "range_rate"}:
             raise EntryError("blind_band", "needs a sensor that measures `doppler` or `range_rate`")
         if "doppler" in self.sigma and self.carrier is None:
@@ -82,3 +84,33 @@ class TrackSensor(SensorBase):
         for name, site in self.sites().items():
             if isinstance(site, list) and len(site) != dimensions:
                 raise EntryError(f"{entry}.{name}", f"has {len(site)} numbers, but `dimensions = {dimensions}`")
+
+
+class Waveform(Section):
+    length: float = Field(ge=1e-12, le=10)
+    chirp: float = Field(0.0, ge=-1e20, le=1e20)
+
+
+class Snr(Section):
+    db: float = Field(ge=-60, le=200)
+    range: Positive
+
+
+class Transmitter(Section):
+    sensors: list[str] = Field(min_length=1)
+    waveforms: dict[str, Waveform] = Field(default_factory=dict, max_length=256)
+    carrier: Positive | None = None
+    snr: Snr | None = None
+    interval: Positive | None = None
+    choose_for: Literal["all", "each"] = "all"
+    weights: dict[str, Positive] = Field(default_factory=dict)
+    publish: Template | None = None
+
+    @model_validator(mode="after")
+    def _check_library(self) -> "Transmitter":
+        for name in ("carrier", "snr") if self.waveforms else ():
+            if getattr(self, name) is None:
+                raise EntryError(name, "is missing; a waveform's noise depends on it")
+        if len({name.strip().lower() for name in self.waveforms}) < len(self.waveforms):
+            raise EntryError("waveforms", "has two names that differ only in letter case")
+        return self

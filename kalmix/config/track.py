@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
+from kalmix.adapters.topics import as_level
 from kalmix.config.base import PipelineBase
 from kalmix.config.section import EntryError, Positive, Section, require_known
-from kalmix.config.sensors import SIGMAS, Metres, Place, Sigma, TrackSensor
+from kalmix.config.sensors import SIGMAS, Metres, Place, Sigma, TrackSensor, Transmitter
 from kalmix.config.units import MEASURES
 from kalmix.engine.tracking.spec import Motion, state_names
 
@@ -69,6 +70,7 @@ class TrackPipeline(PipelineBase):
         *(name for name in MEASURES if name not in ("time", "return", "horizontal")),
         *dict.fromkeys(f"sigma_{name}" for names in SIGMAS.values() for name in names),
         "covariance",
+        "waveform",
     )
 
     kind: Literal["track"]
@@ -84,6 +86,7 @@ class TrackPipeline(PipelineBase):
     end_after: Seconds | None = None
     lost_after: Seconds | None = None
     association: Literal["jpda", "gnn"] = "jpda"
+    transmitters: dict[str, Transmitter] = Field(default_factory=dict)
     sensors: Mapping[str, TrackSensor] = Field(min_length=1)
 
     @property
@@ -135,6 +138,23 @@ class TrackPipeline(PipelineBase):
         coast, end = self.lifetimes()
         if end <= max(coast, self.lateness):
             raise EntryError("end_after", "must be longer than `coast_after` and `lateness`")
+        return self
+
+    def command_templates(self, name: str) -> dict[str, str]:
+        """By transmitter, for those that have waveforms to choose from."""
+        own = ((transmitter, settings) for transmitter, settings in self.transmitters.items() if settings.waveforms)
+        return {each: settings.publish or f"kalmix/command/{name}/{as_level(each)}" for each, settings in own}
+
+    @model_validator(mode="after")
+    def _check_transmitters(self) -> "TrackPipeline":
+        owned: set[str] = set()
+        for name, transmitter in self.transmitters.items():
+            entry = f"transmitters.{name}.sensors"
+            require_known(entry, transmitter.sensors, self.sensors, "sensor")
+            for sensor in transmitter.sensors:
+                if sensor in owned or not self.sensors[sensor].sigma.keys() & {"range", "delay"}:
+                    raise EntryError(f"{entry}.{sensor}", "must measure range, and belong to one transmitter only")
+                owned.add(sensor)
         return self
 
     @model_validator(mode="after")

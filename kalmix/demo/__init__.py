@@ -5,7 +5,7 @@ import math
 import tempfile
 import time
 from contextlib import closing
-from importlib import resources
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,17 @@ from rich.text import Text
 
 from kalmix.adapters.embedded_broker import embedded_broker
 from kalmix.adapters.mqtt import Broker, connect
-from kalmix.config import Config, load_config
-from kalmix.demo import feeds
+from kalmix.config import Config
+from kalmix.core import Engine
 from kalmix.live.daemon import Daemon
 from kalmix.live.ledger import Ledger
 from kalmix.live.service import on_stop_signal
+from kalmix.workbench.scenario import load_scenario
+from kalmix.workbench.simulate import publish
+from kalmix.workbench.world import World
 
 _ROWS = 20
+_REFRESH = 0.25
 
 
 def _summary(estimate: dict[str, Any]) -> tuple[str, str]:
@@ -45,26 +49,30 @@ def _table(latest: dict[str, dict[str, Any]]) -> Table:
     return table
 
 
-async def _simulate(config: Config, broker: Broker, daemon: Daemon, console: Console) -> None:
-    """Publish as a sensor would, and show what a subscriber gets back."""
-    client = await connect(broker, "kalmixdemo")
-    await client.subscribe(["kalmix/out/#", config.topics.rejects])
+async def _simulate(world: World, config: Config, broker: Broker, daemon: Daemon) -> None:
+    client = await connect(broker, "kalmixsensors")
     while daemon.not_ready():  # noqa: ASYNC110 - only at the start
         await asyncio.sleep(0.01)
+    try:
+        await publish(world, config, client, speed=1.0, obeys=True, truth=None)
+    finally:
+        await client.close()
+
+
+async def _watch(config: Config, broker: Broker, console: Console) -> None:
+    """Show what any subscriber gets."""
+    client = await connect(broker, "kalmixdemo")
+    await client.subscribe(["kalmix/out/#", config.topics.rejects])
     latest: dict[str, dict[str, Any]] = {}
     try:
         with Live(_table(latest), console=console, auto_refresh=False) as live:
-            began = time.monotonic()
-            for step, due in enumerate(feeds.messages(config, time.time()), 1):
-                for topic, message in due:
-                    client.publish(topic, orjson.dumps(message))
-                client.flush()
-                await asyncio.sleep(began + step * feeds.STEP - time.monotonic())
-                client.confirmed.clear()
+            while True:
+                await asyncio.sleep(_REFRESH)
                 client.acknowledge(deliveries := client.take())
                 for delivery in deliveries:
                     if (estimate := _estimate(delivery.payload)) is not None:
                         latest[delivery.topic] = estimate
+                latest = {topic: estimate for topic, estimate in latest.items() if estimate.get("status") != "ended"}
                 live.update(_table(latest), refresh=True)
     finally:
         await client.close()
@@ -79,12 +87,13 @@ def _estimate(payload: bytes) -> dict[str, Any] | None:
     return dict(estimate)
 
 
-async def _run(ledger: Ledger, seconds: float | None, port: int) -> None:
+async def _run(ledger: Ledger, world: World, seconds: float | None, port: int) -> None:
     console = Console(highlight=False)
     async with embedded_broker(port) as broker:
         at = f"-h {broker.host} -p {broker.port}"
         console.print(
-            "An aircraft is seen by three bistatic receivers, and two sensors watch an office.\n"
+            "Three bistatic receivers follow KMX101. A radar sees it too, and three nameless aircraft in clutter.\n"
+            "Two sensors watch an office.\n"
             f"The broker is at {broker}. From another terminal, add a room or watch the estimates:\n"
             f"""  mosquitto_pub {at} -t kalmix/in/room/kitchen -m '{{"sensor": "motion", "value": "on"}}'\n"""
             f"  mosquitto_sub {at} -t 'kalmix/out/#'\n"
@@ -95,15 +104,20 @@ async def _run(ledger: Ledger, seconds: float | None, port: int) -> None:
         daemon = Daemon(ledger, broker)
         on_stop_signal(daemon.stop)
         async with asyncio.TaskGroup() as tasks:
-            simulation = tasks.create_task(_simulate(ledger.config, broker, daemon, console))
+            jobs = (_watch(ledger.config, broker, console), _simulate(world, ledger.config, broker, daemon))
+            running = [tasks.create_task(job) for job in jobs]
             if seconds is not None:
                 asyncio.get_running_loop().call_later(seconds, daemon.stop)
             await daemon.run()
-            simulation.cancel()
+            for task in running:
+                task.cancel()
 
 
 def run_demo(seconds: float | None, port: int) -> None:
-    with resources.as_file(resources.files(__name__) / "config.toml") as path:
-        config = load_config(path)
+    scenario, config = load_scenario(Path(__file__).with_name("scenario.toml"))
+    rehearsal = Engine(config)  # so that nothing is left to compile once the clock runs
+    for moment in islice(World(scenario, config, scenario.seed, 0.0).moments(), 20):
+        for message in moment.messages:
+            rehearsal.feed(message)
     with tempfile.TemporaryDirectory() as state, closing(Ledger(config, Path(state), time.time())) as ledger:
-        asyncio.run(_run(ledger, seconds, port))
+        asyncio.run(_run(ledger, World(scenario, config, scenario.seed, time.time()), seconds, port))

@@ -43,11 +43,15 @@ def as_text(cell: Any) -> str | None:
 @dataclass(frozen=True)
 class NumberReader:
     scale: float = 1.0
+    bias: float = 0.0  # taken off, after scaling
     missing: tuple[float | str, ...] = ()  # codes for "no data"
     anticlockwise: bool = False  # from x, where ours run clockwise from north
     expects = "a finite number"
 
     def _scaled(self, number: Any) -> Any:
+        return self._converted(number) - self.bias
+
+    def _converted(self, number: Any) -> Any:
         if self.anticlockwise:
             with np.errstate(invalid="ignore"):
                 return np.where(np.isinf(number), BAD, (90.0 - number * self.scale) % 360.0)
@@ -91,7 +95,7 @@ class NumberReader:
         if not has_words and (numbers := self._in_bulk(cells, nan_is_absent)) is not None:
             if self.missing:
                 numbers = np.where(np.isin(numbers, self.missing), ABSENT, numbers)
-            return numbers if self.scale == 1.0 and not self.anticlockwise else self._scaled(numbers)
+            return numbers if self.scale == 1.0 and not (self.anticlockwise or self.bias) else self._scaled(numbers)
         return _each(self, cells, nan_is_absent)
 
 

@@ -11,7 +11,7 @@ from kalmix.intake.plan import Plan
 from kalmix.intake.scans import MOST_DETECTIONS, is_array
 
 _INCOMPLETE = {
-    "track": "`lat` goes with `lon`; a sensor with no position must send `sensor_x` and so on; scans need an `origin`",
+    "track": "it lacks `lat` or `lon`, its `waveform`, or its moving sensor's place; or it is a scan with no `origin`",
     "proportion": "`successes` and `trials` go together",
     "rate": "`count` and `exposure` go together; for bare events or a running counter, see `reads`",
 }

@@ -40,7 +40,10 @@ def column_for(config: PipelineBase, field: str, sensor: str | None, reader: Rea
         reader = replace(reader, format=source.format, zone=source.zone)
     if isinstance(reader, NumberReader):
         scale = source.scale * (units_of(field)[source.unit] if source.unit else 1.0)
-        reader = replace(reader, scale=scale, missing=tuple(source.missing), anticlockwise=source.anticlockwise)
+        bias = 0.0 if field == "time" else getattr(config.sensors.get(sensor or ""), "bias", {}).get(field, 0.0)
+        reader = replace(
+            reader, scale=scale, bias=bias, missing=tuple(source.missing), anticlockwise=source.anticlockwise
+        )
     return Column(f"{name}{part}", reader, source.date)
 
 

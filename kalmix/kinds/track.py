@@ -11,9 +11,10 @@ from kalmix.engine.tracking import spec
 from kalmix.engine.tracking.earth import site_position
 from kalmix.engine.tracking.spec import Earth, Point
 from kalmix.engine.tracking.tracker import Tracker
+from kalmix.engine.tracking.waveforms import LIGHT
+from kalmix.intake.cells import BAD, WordReader
 from kalmix.intake.plan import Plan, Quantity
 
-LIGHT = 299_792_458.0
 _DEGREE = math.pi / 180
 _FAR, _FAST = 1e12, LIGHT
 _DEFAULT_DURATION = 30.0
@@ -58,9 +59,37 @@ def _position(config: TrackPipeline, site: list[float] | Place | None) -> Point 
     return x, y, z
 
 
-def _sensor(config: TrackPipeline, sensor: TrackSensor) -> tuple[list[Quantity], spec.Sensor]:
+def _library(config: TrackPipeline, sensor: str) -> tuple[Quantity, tuple[float, float]] | None:
+    """The `waveform` field of a sensor whose transmitter has a library, and its signal-to-noise ratio."""
+    first = 0
+    for transmitter in config.transmitters.values():
+        if sensor in transmitter.sensors and transmitter.snr and transmitter.waveforms:
+            codes = {name.strip().lower(): first + index for index, name in enumerate(transmitter.waveforms)}
+            reader = WordReader(codes, BAD, f"one of {', '.join(transmitter.waveforms):.200}")
+            field = Quantity("waveform", spec.WAVEFORM, 0, _FAR, reader, is_reading=False)
+            return field, (10 ** (transmitter.snr.db / 10), transmitter.snr.range)
+        first += len(transmitter.waveforms)
+    return None
+
+
+def _transmitters(config: TrackPipeline) -> tuple[spec.Transmitter, ...]:
+    return tuple(
+        spec.Transmitter(
+            name,
+            tuple(map(list(config.sensors).index, each.sensors)),
+            tuple((own, waveform.length, waveform.chirp) for own, waveform in each.waveforms.items()),
+            math.tau * (each.carrier or 0.0),
+            each.interval,
+            each.weights if each.choose_for == "all" else None,
+        )
+        for name, each in config.transmitters.items()
+    )
+
+
+def _sensor(config: TrackPipeline, own_name: str, sensor: TrackSensor) -> tuple[list[Quantity], spec.Sensor]:
     quantities, scales, sigmas = [], [], []
     named = config.fields.keys() | sensor.fields.keys()
+    library = _library(config, own_name)
     for sigma_name in (name for name in SIGMAS[sensor.model] if name in sensor.sigma):
         sigma = sensor.sigma[sigma_name]
         for name in ("lat", "lon") if sigma_name == "horizontal" else (sigma_name,):
@@ -70,6 +99,8 @@ def _sensor(config: TrackPipeline, sensor: TrackSensor) -> tuple[list[Quantity],
             if code == spec.RANGE and sensor.max_range:
                 high = sensor.max_range / scale
             slack = _NOISE_REACH * sigma if code in (spec.RANGE, spec.AZIMUTH, spec.ELEVATION, spec.SPEED) else 0.0
+            if library and code == spec.RANGE:  # its noise is mostly the waveform's
+                slack = _FAR
             if f"sigma_{sigma_name}" in named:
                 quantities.append(Quantity(f"sigma_{sigma_name}", spec.SIGMA + code, 0.0, _FAR, is_reading=False))
                 scales.append(1.0 if sigma_name == "horizontal" else scale)
@@ -78,6 +109,8 @@ def _sensor(config: TrackPipeline, sensor: TrackSensor) -> tuple[list[Quantity],
             scales.append(scale)
             sigmas.append(sigma if sigma_name == "horizontal" else sigma * abs(scale))
     polar = sensor.model in ("radar", "bistatic")
+    if library:
+        quantities.append(library[0])
     has_covariance = "covariance" in named and not polar
     for index, (i, j) in enumerate(combinations_with_replacement(range(3), 2)):
         if has_covariance and j < config.dimensions:
@@ -102,6 +135,7 @@ def _sensor(config: TrackPipeline, sensor: TrackSensor) -> tuple[list[Quantity],
         sensor.detection_probability,
         sensor.clutter,
         (sensor.blind_band or 0.0) * by_name.get("doppler", 1.0),
+        library[1] if library else None,
     )
 
 
@@ -150,7 +184,7 @@ def _initial(config: TrackPipeline, life: spec.Life) -> tuple[tuple[float, ...],
 
 
 def build(config: TrackPipeline) -> tuple[Plan, Estimator]:
-    sensors = {name: _sensor(config, sensor) for name, sensor in config.sensors.items()}
+    sensors = {name: _sensor(config, name, sensor) for name, sensor in config.sensors.items()}
     plan = Plan(config, {name: quantities for name, (quantities, _) in sensors.items()}, needs_time=True)
     if config.transition:
         switching = Switching.from_matrix(config.transition.matrix, config.transition.interval)
@@ -170,5 +204,6 @@ def build(config: TrackPipeline) -> tuple[Plan, Estimator]:
         config.lateness,
         config.max_keys,
         config.association,
+        _transmitters(config),
     )
     return plan, Tracker(settings, switching, plan.inbox)

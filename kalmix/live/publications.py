@@ -6,6 +6,8 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 
+import orjson
+
 from kalmix.adapters.json_writer import JsonWriter
 from kalmix.adapters.tables import Rejection
 from kalmix.adapters.topics import as_level
@@ -48,6 +50,11 @@ class Publisher:
                     found += [Publication(seq, *entity, retain=True) for entity in entities]
                 # Retained for Home Assistant, which subscribes to a state only after it has read the discovery.
                 found.append(Publication(seq, topic, line, interval, shown, True))
+            for transmitter, template in config.command_templates(name).items():
+                chosen = block.columns()[f"waveform.{transmitter}"]
+                for seq, key, waveform in zip(block.seq.tolist(), block.keys.tolist(), chosen.tolist(), strict=True):
+                    command = orjson.dumps({"seq": seq, "key": key, "waveform": waveform})
+                    found.append(Publication(seq, template.replace("{key}", _level(key)), command))
             if block.events:
                 template = config.event_template(name)
                 events = self._lines(block.events)

@@ -71,7 +71,7 @@ def _log_asides(publications: Sequence[Publication]) -> None:
     for publication in publications:
         if not publication.seq:
             log.warning("rejected", extra={"rejection": orjson.loads(publication.payload)})
-        elif not (publication.is_estimate or publication.retain):
+        elif b'"event":' in publication.payload and not (publication.is_estimate or publication.retain):
             log.info("event", extra={"details": orjson.loads(publication.payload)})
 
 

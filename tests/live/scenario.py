@@ -45,10 +45,11 @@ class Heard(dict):
     """Estimates by `seq`."""
 
     def __init__(self):
-        self.conflicts = []
+        self.conflicts, self.events = [], {}
 
     def add(self, payload):
-        if self.setdefault(orjson.loads(payload)["seq"], payload) != payload:
+        record = orjson.loads(payload)  # an event has the `seq` of the estimate that caused it
+        if (self.events if "event" in record else self).setdefault(record["seq"], payload) != payload:
             self.conflicts.append(payload)
 
     def lines(self):

@@ -5,17 +5,17 @@ import logging
 import re
 import socket
 import time
-from itertools import islice
+from itertools import takewhile
 from pathlib import Path
 
 import aiomqtt
 import pytest
 
-from kalmix.config import load_config
-from kalmix.demo import feeds
 from kalmix.errors import KalmixError
 from kalmix.live.logs import _Formatter
 from kalmix.live.web import listen
+from kalmix.workbench.scenario import load_scenario
+from kalmix.workbench.world import World
 from tests.live.harness import daemon, until
 from tests.live.operating import coins, endpoint, get, lines_of, metrics, online
 
@@ -23,16 +23,18 @@ ROOT = Path(__file__).parents[2]
 
 
 async def test_metrics_count_what_happened(mosquitto, started, tmp_path):
-    config = ROOT / "configs/quickstart.toml"
+    config = ROOT / "kalmix/demo/config.toml"
     url = await endpoint(started(daemon(tmp_path, config, mosquitto.url, "--http", "0")))
     start = time.time() - 1000
-    messages = [each for due in islice(feeds.messages(load_config(config), start), 60) for each in due]
+    world = World(*load_scenario(config.with_name("scenario.toml")), 0, start)
+    moments = takewhile(lambda moment: moment.time < 30, world.moments())
+    messages = [each for moment in moments for each in moment.messages if each["sensor"] != "radar"]
     async with aiomqtt.Client("127.0.0.1", mosquitto.port) as client:
         await online(client)
         await client.publish("kalmix/in/room/hall", "{", 1)
         await client.publish("kalmix/in/room/hall", '{"sensor": "motion", "value": "maybe"}', 1)
-        for topic, message in messages:
-            await client.publish(topic, json.dumps(message), 1)
+        for message in messages:
+            await client.publish(f"kalmix/in/{message['pipeline']}", json.dumps(message), 1)
     await until(lambda: metrics(url)["kalmix_received_total"] == len(messages) + 2)
     await until(lambda: metrics(url)["kalmix_queue_depth output"] == 0)
 
@@ -40,7 +42,7 @@ async def test_metrics_count_what_happened(mosquitto, started, tmp_path):
     rejected = {name.split()[1]: n for name, n in found.items() if name.startswith("kalmix_rejected") and n}
     assert rejected == {"malformed": 1, "unknown_value": 1}
     assert (found["kalmix_keys air"], found["kalmix_keys room"], found["kalmix_ready"]) == (1, 1, 1)
-    assert 1000 - 60 * feeds.STEP < found["kalmix_lag_seconds air"] < time.time() - start
+    assert 1000 - 30 < found["kalmix_lag_seconds air"] < time.time() - start
     for sensor in ("east", "north", "west"):
         readings = found[f"kalmix_sensor_readings_total air {sensor}"]
         assert 100 < readings <= 120

@@ -129,7 +129,7 @@ async def test_a_control_message_resets_one_key(port, tmp_path):
         await outside.send("kalmix/control", {"pipeline": "con", "reset": "b"})
         await outside.send("kalmix/control", {"pipeline": "coin", "reset": "a"})
         await outside.send("kalmix/in/coin", both)
-        assert [each["parameters"]["alpha"] for each in await outside.read("kalmix/out/#", 4)] == [2, 2, 2, 3]
+        assert [each["parameters"]["alpha"] for each in await outside.read("kalmix/out/#", 5)] == [2, 2, 1, 2, 3]
         assert "coin" in (await outside.read("kalmix/rejects", 1))[0]["detail"]
 
 

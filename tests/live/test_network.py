@@ -45,7 +45,8 @@ async def test_tcp_reconnects_and_reports_bad_lines(tmp_path):
         await asyncio.sleep(0.1)  # so that its first attempt is refused
         async with await asyncio.start_server(serve, "127.0.0.1", port):
             await until(lambda: len(heard) == 4, 30)
-    assert [each.get("reason") or each["time"] % 60 for each in heard] == [0, 1, "malformed", 3]
+    assert [each["time"] % 60 for each in heard if "reason" not in each] == [0, 1, 3]
+    assert [each["reason"] for each in heard if "reason" in each] == ["malformed"]
 
 
 async def test_udp(tmp_path):

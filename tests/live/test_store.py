@@ -39,7 +39,7 @@ def run(config, folder, messages, now=0, on_change="stop", retained=False, resum
         for start in range(0, len(messages), 100):
             ledger.ready.clear()
             ledger.receive([Delivery(*m, 0, False, retained) for m in messages[start : start + 100]], resumed, now)
-            lines += [publication.payload for publication in ledger.ready]
+            lines += [publication.payload for publication in ledger.ready if "/events/" not in publication.topic]
             ledger.ready.clear()
             ledger.note_progress()
             ledger.commit()

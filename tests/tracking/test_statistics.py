@@ -6,6 +6,8 @@ from scipy.stats import chi2
 
 from benchmarks import workload
 from kalmix import Engine
+from kalmix.adapters.tables import Batch, Columns
+from kalmix.smoothing import Smoother
 from tests.support import tracker
 
 CV = {"model": "constant_velocity"}
@@ -63,11 +65,9 @@ def toolbox():
     return np.ravel(path), by_step(runs // 2, 200, dt, x=seen[:, ::2], y=seen[:, 1::2])
 
 
-@pytest.mark.parametrize(("start", "stay", "published"), [(1.0, 1.0, 0.1554), (0.0, 1.0, 0.0317), (0.9, 0.98, 0.0229)])
-def test_the_published_toolbox_errors(toolbox, start, stay, published):
-    truth, table = toolbox
+def toolbox_tracker(start, stay):
     sigma = dict.fromkeys(("x", "y", "vx", "vy"), 0.1**0.5) | dict.fromkeys(("ax", "ay"), 0.5**0.5)
-    subject = tracker(
+    return tracker(
         {"gauge": {"model": "position", "sigma": {"x": 0.1**0.5, "y": 0.1**0.5}}},
         outliers="keep",
         modes={
@@ -77,8 +77,23 @@ def test_the_published_toolbox_errors(toolbox, start, stay, published):
         transition={"interval": 0.1, "matrix": [[stay, 1 - stay], [1 - stay, stay]]},
         initial={"state": {"x": 0, "y": -0.1, "vy": -1}, "sigma": sigma},
     )
-    out = subject.feed_table(table)
-    assert np.mean((np.column_stack([out["x"], out["y"]]).ravel() - truth) ** 2) == pytest.approx(published, rel=0.05)
+
+
+def mean_square(out, truth):
+    return np.mean((np.column_stack([out["x"], out["y"]]).ravel() - truth) ** 2)
+
+
+@pytest.mark.parametrize(("start", "stay", "published"), [(1.0, 1.0, 0.1554), (0.0, 1.0, 0.0317), (0.9, 0.98, 0.0229)])
+def test_the_published_toolbox_errors(toolbox, start, stay, published):
+    truth, table = toolbox
+    assert mean_square(toolbox_tracker(start, stay).feed_table(table), truth) == pytest.approx(published, rel=0.05)
+
+
+def test_the_published_smoother_error(toolbox):
+    (truth, table), subject = toolbox, toolbox_tracker(0.9, 0.98)
+    smoother = Smoother(subject)
+    smoother.write(subject.process(Batch(Columns(table, len(table["time"]), True))).estimates)
+    assert mean_square(smoother.smoothed()[0].columns(), truth) == pytest.approx(0.0057, rel=0.1)
 
 
 def test_covariance_is_still_positive_after_a_million_steps():

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from kalmix.engine.compiled.jit import kernel
 from kalmix.engine.estimator import Floats
-from kalmix.engine.tracking.scans.workshop import Indexes
+from kalmix.engine.tracking.workshop import Indexes
 
 _GATE = 5.5  # sigmas of the modes together; a manoeuvre's mode lies well outside their average
 _CANDIDATES = 8  # of one track

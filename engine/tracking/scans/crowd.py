@@ -12,8 +12,8 @@ from kalmix.engine.tracking.report import NIS, STATUS
 from kalmix.engine.tracking.scans import life
 from kalmix.engine.tracking.scans.ids import among
 from kalmix.engine.tracking.scans.scene import Scan, Scene
-from kalmix.engine.tracking.scans.workshop import Workshop
 from kalmix.engine.tracking.spec import COASTING, CONFIRMED, ENDED, TrackSpec
+from kalmix.engine.tracking.workshop import Workshop
 
 _MOST_SCANS = 64  # that a late one can be put among
 

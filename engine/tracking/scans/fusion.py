@@ -10,8 +10,8 @@ from kalmix.engine.tracking.scans.ids import among
 from kalmix.engine.tracking.scans.life import coincide
 from kalmix.engine.tracking.scans.scene import Scan, Scene
 from kalmix.engine.tracking.scans.sighting import sight
-from kalmix.engine.tracking.scans.workshop import Indexes, States, Workshop
 from kalmix.engine.tracking.spec import RANGE_RATE, TrackSpec
+from kalmix.engine.tracking.workshop import Indexes, States, Workshop
 
 _VAGUEST = 100.0  # a keyed track takes over no track whose variance is this many times smaller
 _DETECTABLE = 0.5  # odds of one: a transponder says nothing of whether this sensor can see its owner

@@ -13,8 +13,8 @@ from kalmix.engine.tracking.scans.association import jointly, nearest_neighbour
 from kalmix.engine.tracking.scans.ids import among
 from kalmix.engine.tracking.scans.scene import Scan, Scene
 from kalmix.engine.tracking.scans.sighting import Sighting, sight
-from kalmix.engine.tracking.scans.workshop import Forecast, Indexes, States, Workshop
 from kalmix.engine.tracking.spec import AZIMUTH, RANGE, RANGE_RATE, TrackSpec
+from kalmix.engine.tracking.workshop import Forecast, Indexes, States, Workshop
 
 Tracks = NDArray[Any]
 

@@ -15,8 +15,8 @@ from kalmix.engine.tracking.scans import life
 from kalmix.engine.tracking.scans.crowd import Crowd
 from kalmix.engine.tracking.scans.fusion import share_out
 from kalmix.engine.tracking.scans.scene import Scan
-from kalmix.engine.tracking.scans.workshop import Workshop
 from kalmix.engine.tracking.spec import Earth, TrackSpec
+from kalmix.engine.tracking.workshop import Workshop
 
 
 class Scanner:

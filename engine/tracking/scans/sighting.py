@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from kalmix.engine.estimator import Floats
 from kalmix.engine.tracking.scans.association import gate
 from kalmix.engine.tracking.scans.scene import Scan
-from kalmix.engine.tracking.scans.workshop import Forecast, Indexes, States, Workshop
 from kalmix.engine.tracking.spec import AZIMUTH, ELEVATION, RANGE, RANGE_RATE, Sensor, X, Y
+from kalmix.engine.tracking.workshop import Forecast, Indexes, States, Workshop
 
 _GATED_BY = (X, Y, RANGE, AZIMUTH, RANGE_RATE, ELEVATION)  # the first two that a sensor reads
 
@@ -33,7 +33,7 @@ class Sighting:
 
 def sight(workshop: Workshop, sensor: Sensor, scan: Scan, tracks: Forecast) -> Sighting:
     z, r = workshop.measure(scan.sensor, np.vstack([scan.template, scan.values]))
-    sigmas, z, r = np.sqrt(r[0]), z[1:], r[1:]
+    sigmas, z, r = np.sqrt(r[0, :-1]), z[1:], r[1:, :-1]
     axes = [axis for axis in _GATED_BY if not np.isnan(sigmas[axis])][:2]
     expected, variance = workshop.expect(scan.sensor, scan.template, tracks)
 

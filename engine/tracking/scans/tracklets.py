@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.engine.estimator import Floats
-from kalmix.engine.tracking.scans.workshop import States, Workshop
 from kalmix.engine.tracking.spec import AZIMUTH, RANGE, RANGE_RATE, TrackSpec
+from kalmix.engine.tracking.workshop import States, Workshop
 
 # A chain is its last detection: these, then the message's values.
 TIME, SCAN, LENGTH, PLACE, RATE, ACCELERATION, VALUES = range(7)

@@ -44,7 +44,8 @@ def _measure(book: Ref, inbox: Ref, z: Floats, r: Floats) -> None:
     for index in range(len(z)):
         node = book.nodes[index + 1]
         clear(look)
-        present = read_look(book, inbox, node, node.sensor, book.states[0], look, 0)
+        present = read_look(book, inbox, node, node.sensor, book.states[index], look, 0)
+        r[index, READINGS] = look.coupling[0]
         for first in (0, VX):
             total = (0.0, 0.0, 0.0)
             for reading in range(first, first + 3):
@@ -83,7 +84,7 @@ def _expect(book: Ref, inbox: Ref, mean: Floats, covariance: Floats, z: Floats, 
 
 class Workshop:
     def __init__(self, bank: Memory, book: Memory, inbox: Inbox, layout: Layout) -> None:
-        self._bank, self.book, self._inbox = bank, book, inbox
+        self.bank, self.book, self._inbox = bank, book, inbox
         book["has_initial"], book["end_after"], book["gates"] = False, math.inf, 1e300
         book.bind("errands", np.zeros(1, ERRAND))
         self.state_dtype, self.dimensions = book.tables["states"].dtype, len(bank["axes"])
@@ -117,7 +118,7 @@ class Workshop:
             errands[name] = values
         rows = book.reserve("estimates", count + 1)[:count]
         book["errand_count"] = count
-        driver.advance(self._bank, book, self._inbox.memory, 0, 0, 0.0, NO_SLOT)
+        driver.advance(self.bank, book, self._inbox.memory, 0, 0, 0.0, NO_SLOT)
         return states[first:], rows.copy() if reported else rows, errands
 
     def forecast(self, states: States, time: Any) -> Forecast:
@@ -134,27 +135,57 @@ class Workshop:
         covariance[:, self._axes[:, None], self._axes] = rows[:, self._covariance_columns]
         return Forecast(states, rows, mean, covariance)
 
-    def measure(self, sensor: int, values: Floats) -> tuple[Floats, Floats]:
+    def states_at(self, means: Floats, time: float) -> States:
+        """Tracks that are exactly at these positions and velocities, in three dimensions."""
+        states = np.zeros(len(means), self.state_dtype)
+        states["hits"], states["time"], states["frame"] = CONFIRMING_HITS, time, self.book["origin"]
+        states["position"] = means[:, :3]
+        states["numbers"][:, self._x[:, : len(self._axes)]] = means[:, None, self._axes]
+        states["numbers"][:, self._mu] = 1 / len(self._mu)
+        return states
+
+    def modes_of(self, states: States) -> tuple[Floats, Floats, Floats]:
+        """Each mode's probability, mean and covariance."""
+        numbers, n = states["numbers"], self._x.shape[1]
+        P = np.empty((*numbers[:, self._mu].shape, n, n))
+        P[..., self._i, self._j] = P[..., self._j, self._i] = numbers[:, self._P]
+        return numbers[:, self._mu], numbers[:, self._x], P
+
+    def with_modes(self, states: States, mu: Floats, x: Floats, P: Floats) -> States:
+        states = states.copy()
+        numbers = states["numbers"]
+        numbers[:, self._mu], numbers[:, self._x], numbers[:, self._P] = mu, x, P[..., self._i, self._j]
+        return states
+
+    def measure(self, sensor: int, values: Floats, tracks: States | None = None) -> tuple[Floats, Floats]:
+        """Readings and their variances, of these tracks if any. `r` ends with the covariance of range and rate."""
         self._set_nodes(values, sensor, 0.0)
-        self.book.tables["states"]["frame"][0] = self.book["origin"]
-        z, r = np.empty((2, len(values), READINGS))
+        self.book.bind("states", np.zeros(len(values), self.state_dtype) if tracks is None else tracks.copy())
+        self.book.tables["states"]["frame"] = self.book["origin"]
+        z, r = np.empty((len(values), READINGS)), np.empty((len(values), READINGS + 1))
         _measure(self.book, self._inbox.memory, z, r)
         return z, r
 
     def expect(self, sensor: int, template: Floats, tracks: Forecast) -> tuple[Floats, Floats]:
         self._set_nodes(template[None], sensor, 0.0)
-        self.book.tables["states"]["frame"][0] = self.book["origin"]
+        self.book.bind("states", np.zeros(1, self.state_dtype))
+        self.book.tables["states"]["frame"] = self.book["origin"]
         z, s = np.full((2, len(tracks), READINGS), np.nan)
         _expect(self.book, self._inbox.memory, tracks.mean, tracks.covariance, z, s)
         return z, s
 
     def update(
-        self, tracks: Forecast, sensor: int, time: float, values: Floats, pairs: tuple[Indexes, Indexes]
+        self, tracks: Forecast, sensor: int, time: Any, values: Floats, pairs: tuple[Indexes, Indexes]
     ) -> tuple[States, Floats, Floats]:
         """For each pair of a track and a detection: the state after it, its likelihood by the sigma, and its NIS."""
         self._set_nodes(values, sensor, time)
         states, _, errands = self._run(
-            tracks.states, len(pairs[0]), False, source=pairs[0] + 1, node=pairs[1] + 1, time=time
+            tracks.states,
+            len(pairs[0]),
+            False,
+            source=pairs[0] + 1,
+            node=pairs[1] + 1,
+            time=np.broadcast_to(time, len(values))[pairs[1]],
         )
         return states, errands["likelihood"].copy(), errands["nis"].copy()
 

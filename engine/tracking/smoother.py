@@ -1,0 +1,98 @@
+"""A pass back over an IMM's states: Kim's for the modes, then Rauch-Tung-Striebel's for their mixture.
+
+A pass for each mode by itself drifts, because a quiet mode's gain never forgets the spread that mixing adds.
+Each step's mixing, prediction and Jacobian come from the filter's own kernel.
+"""
+
+import numpy as np
+
+from kalmix.engine.compiled.jit import kernel
+from kalmix.engine.compiled.lanes import WIDTH, with_lane
+from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.estimator import Floats
+from kalmix.engine.tracking import imm
+from kalmix.engine.tracking.motion import move
+from kalmix.engine.tracking.spec import Earth
+from kalmix.engine.tracking.workshop import Indexes, States, Workshop
+
+_CHUNK = 4096
+
+
+@kernel
+def _predict(bank: Ref, book: Ref, dts: Floats, p: Floats, means: Floats, matrices: Floats) -> None:
+    """For each state and mode: the mixed and predicted means; their covariances, and F times the mixed one."""
+    for first in range(0, len(dts), WIDTH):
+        lanes = min(WIDTH, len(dts) - first)
+        bank.dt = 0.0
+        for lane in range(lanes):
+            bank.dt = with_lane(bank.dt, lane, dts[first + lane])
+            imm.unpack(bank, lane, book.states[first + lane].numbers)
+        imm.predict(bank, lanes)
+        for m in range(len(bank.modes)):
+            mode = bank.modes[m]
+            move(bank, mode, bank.dt, lanes)  # again, because the modes share `FP`
+            for lane in range(lanes):
+                row = first + lane
+                for source in range(len(bank.modes)):
+                    p[row, source, m] = bank.switching.p[source, m, lane]
+                for i in range(len(mode.x)):
+                    means[0, row, m, i], means[1, row, m, i] = mode.x0[i, lane], mode.x[i, lane]
+                    for j in range(len(mode.x)):
+                        matrices[0, row, m, i, j], matrices[1, row, m, i, j] = mode.P0[i, j, lane], mode.P[i, j, lane]
+                        matrices[2, row, m, i, j] = bank.FP[i, j, lane]
+
+
+def _ranks(states: States, keys: Indexes) -> tuple[Indexes, Indexes]:
+    """Each state's successor in its track, and its number of steps from the track's end."""
+    order = np.argsort(keys, kind="stable")
+    ordered = states[order]
+    goes_on = np.append(keys[order][1:] == keys[order][:-1], False)
+    for name in ("starts", "born"):
+        goes_on[:-1] &= ordered[name][1:] == ordered[name][:-1]
+    goes_on[:-1] &= ordered["time"][1:] >= ordered["time"][:-1]
+    ends, place = np.flatnonzero(~goes_on), np.arange(len(order))
+    successors, ranks = np.empty((2, len(order)), np.intp)
+    successors[order], ranks[order] = np.roll(order, -1), ends[ends.searchsorted(place)] - place
+    return successors, ranks
+
+
+def _mixture(weights: Floats, means: Floats, matrices: Floats, others: Floats) -> tuple[Floats, Floats]:
+    """Over the modes: the mean of `means`, and their covariance with `others`, given that within each mode."""
+    mean, other = (np.einsum("tm,tmi->ti", weights, each) for each in (means, others))
+    spread = (means - mean[:, None])[..., None] * (others - other[:, None])[..., None, :]
+    return mean, np.einsum("tm,tmij->tij", weights, matrices + spread)
+
+
+def smooth(workshop: Workshop, states: States, keys: Indexes) -> Floats:
+    """Estimate rows for states in the order that they were made. `keys` numbers their keys."""
+    mu, modes_x, modes_P = workshop.modes_of(states)
+    x, P = _mixture(mu, modes_x, modes_P, modes_x)
+    successors, ranks = _ranks(states, keys)
+    centre = np.zeros_like(x)
+    if workshop.book["earth"] == Earth.CARRIED:  # the next state's frame is centred on this one's position
+        centre[:, :2] = states["position"][:, :2]
+    rows = np.argsort(ranks, kind="stable")[np.count_nonzero(ranks == 0) :]
+    for start in range(0, len(rows), _CHUNK):
+        now = rows[start : start + _CHUNK]
+        later, steps = successors[now], np.split(np.arange(len(now)), np.flatnonzero(np.diff(ranks[now])) + 1)
+        centred = workshop.with_modes(states[now], mu[now], modes_x[now] - centre[now, None], modes_P[now])
+        workshop.book.bind("states", centred)
+        p, means = np.empty((len(now), *mu.shape[1:] * 2)), np.empty((2, *modes_x[now].shape))
+        matrices = np.empty((3, *modes_P[now].shape))
+        _predict(workshop.bank, workshop.book, states["time"][later] - states["time"][now], p, means, matrices)
+
+        back = p * mu[now][:, :, None] + 1e-300
+        back /= back.sum(axis=1, keepdims=True)
+        for at in steps:
+            mu[now[at]] = (back[at] @ mu[later[at], :, None])[..., 0]
+        w = mu[later]
+        before, before_P = _mixture(w, means[0], matrices[0], means[0])
+        after, after_P = _mixture(w, means[1], matrices[1], means[1])
+        _, cross = _mixture(w, means[1], matrices[2], means[0])
+        gains = np.linalg.solve(after_P + (1e-12 * after_P + 1e-300) * np.eye(x.shape[1]), cross).swapaxes(1, 2)
+        before += centre[now]
+        for at in steps:
+            G = gains[at]
+            x[now[at]] = before[at] + (G @ (x[later[at]] - after[at])[..., None])[..., 0]
+            P[now[at]] = before_P[at] + G @ (P[later[at]] - after_P[at]) @ G.swapaxes(1, 2)
+    return workshop.forecast(workshop.with_modes(states, mu, x[:, None], P[:, None]), states["time"]).rows

@@ -1,0 +1,1 @@
+"""Simulate, score and fit."""

@@ -1,0 +1,176 @@
+"""A tracker's sigmas, noises, durations and biases of greatest likelihood, from a log with no truth.
+
+The steps are those of Berndt, Hall, Hall and Hausman: each message's gradient gives both the direction and the
+information matrix, so few runs are needed and the standard errors come free.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kalmix.adapters.tables import Columns, Table
+from kalmix.config import parse_config
+from kalmix.config.track import TrackPipeline
+from kalmix.engine.estimator import Floats
+from kalmix.errors import KalmixError
+from kalmix.intake.cells import NumberReader
+from kalmix.workbench.trial import Values, run_with
+
+_STEPS = 25
+_NUDGE = 1e-3
+_PRIOR_SIGMA = 4.0  # of a logarithm, or of a bias in sigmas; it only keeps undetermined settings from wandering
+_LONGEST_STEP = 1.5
+_UNDETERMINED = 1.0  # a standard error above this
+_OUTLIER_COST = 8.0  # nats more than a usual message
+
+
+@dataclass(frozen=True)
+class _Setting:
+    path: tuple[str, ...]
+    start: float
+    unit: float | None = None  # for a bias; the others are fitted as logarithms
+
+    def value(self, change: float) -> float:
+        return self.start * math.exp(change) if self.unit is None else self.start + self.unit * change
+
+
+def _settings(config: TrackPipeline, several: bool) -> list[_Setting]:
+    found = []
+    for index, (name, sensor) in enumerate(config.sensors.items()):
+        found += [_Setting(("sensors", name, "sigma", quantity), sigma) for quantity, sigma in sensor.sigma.items()]
+        units: dict[str, float] = {
+            quantity: sensor.sigma[quantity] for quantity in ("range", "delay", "azimuth") if quantity in sensor.sigma
+        }
+        units |= {"time": 0.1} if index and several else {}  # the first sensor's clock is the reference
+        found += [
+            _Setting(("sensors", name, "bias", own), sensor.bias.get(own, 0.0), unit) for own, unit in units.items()
+        ]
+    for name, mode in config.all_modes().items():
+        found += [
+            _Setting(("modes", name, own), value) for own in ("noise", "turn_noise") if (value := getattr(mode, own))
+        ]
+        if not config.transition and len(config.all_modes()) > 1:
+            found.append(_Setting(("modes", name, "duration"), mode.duration or 30.0))
+    return found
+
+
+class _Search:
+    def __init__(self, settings: dict[str, Any], table: Table, fitted: list[_Setting]) -> None:
+        self._settings, self._table, self.fitted = settings, table, fitted
+
+    def values(self, changes: Floats) -> Values:
+        return {each.path: each.value(change) for each, change in zip(self.fitted, changes.tolist(), strict=True)}
+
+    def costs(self, changes: Floats) -> Floats:
+        """Each message's negative log likelihood: NaN where it has none, and infinity for an outlier."""
+        columns, costs = (
+            (block := run_with(self._settings, self.values(changes), self._table).estimates[0]).columns(),
+            np.full(len(self._table), np.nan),
+        )
+        read = np.isfinite(columns["surprise"]) | columns["outlier"]
+        costs[block.rows[read]] = np.where(columns["outlier"], np.inf, columns["surprise"] * math.log(2))[read]
+        return costs
+
+    def climb(self, changes: Floats, free: np.ndarray) -> tuple[Floats, Floats]:
+        """The best changes, and their standard errors."""
+        costs = self.costs(changes)
+        for _ in range(_STEPS):
+            counted, usual = ~np.isnan(costs), np.median(costs[np.isfinite(costs)]) + _OUTLIER_COST
+            nudged = np.array([self.costs(changes + _NUDGE * np.eye(len(changes))[at]) for at in np.flatnonzero(free)])
+            with np.errstate(invalid="ignore"):
+                slopes = np.nan_to_num((nudged - costs) / _NUDGE, nan=0, posinf=0, neginf=0).clip(-30, 30)
+            centred = slopes - slopes.mean(axis=1, keepdims=True)
+            covariance = np.linalg.inv(centred @ centred.T + np.eye(len(slopes)) / _PRIOR_SIGMA**2)
+            step = np.zeros(len(changes))
+            step[free] = -(covariance @ (slopes.sum(axis=1) + changes[free] / _PRIOR_SIGMA**2))
+
+            def total(each: Floats, at: Floats, counted: Any = counted, usual: Any = usual) -> float:
+                return float(
+                    np.where(np.isfinite(each), each, usual)[counted].sum() + (at @ at) / (2 * _PRIOR_SIGMA**2)
+                )
+
+            best, before = None, total(costs, changes)
+            step /= max(1.0, np.abs(step).max() / _LONGEST_STEP)
+            for share in (1.0, 0.4, 0.1):
+                tried = changes + share * step
+                if (after := total(tried_costs := self.costs(tried), tried)) < before:
+                    best, changes, costs = after, tried, tried_costs
+                    break
+            if best is None or before - best < 0.02:
+                break
+        errors = np.full(len(changes), np.inf)
+        errors[free] = np.sqrt(covariance.diagonal())
+        return changes, errors
+
+
+def _as_arrays(table: Columns, settings: dict[str, Any]) -> tuple[Columns, bool]:
+    """Numbers are read from text once, not at each run. Also whether sensors send messages of their own."""
+
+    ((pipeline, _, read),) = run_with(settings, {}, table).readings
+    if read["is_scan"].any():
+        raise KalmixError("scans cannot be fitted; use messages with keys")
+    numeric = {
+        column.name
+        for column in pipeline.plan.columns
+        if type(column.reader) is NumberReader and not column.reader.missing
+    }
+    cells: dict[str, Any] = {name: table.column(name) for name in table.names}
+    cells |= {name: NumberReader().column(cells[name], True) for name in numeric & cells.keys()}
+    return Columns(cells, len(table), True), len(np.unique(read["sensor"][read["reason"] == 0])) > 1
+
+
+def _rescale(search: _Search) -> Floats:
+    """Sigmas far from right make all readings outliers, or none telling. So first scale them all by one factor."""
+    is_sigma = np.array([each.path[2] == "sigma" for each in search.fitted], float)
+
+    def badness(change: float) -> float:
+        costs = search.costs(is_sigma * change)
+        return float(np.median(costs[~np.isnan(costs)])) if np.isfinite(costs).any() else math.inf
+
+    best = min(np.arange(-5, 5.1, 0.5).tolist(), key=badness)
+    if badness(best) == math.inf:
+        raise KalmixError("no message updated a track; `kalmix check CONFIG INPUT` shows how they are read")
+    return np.asarray(is_sigma * best)
+
+
+def fit(settings: dict[str, Any], table: Columns, split: int) -> Values:
+    config = parse_config({"pipelines": {"trial": settings}}).pipelines["trial"]
+    assert isinstance(config, TrackPipeline)
+    modes = {name: mode.model_dump(exclude_none=True) for name, mode in config.all_modes().items()}
+    values: Values = (
+        {} if config.modes else {("modes", name, own): v for name, mode in modes.items() for own, v in mode.items()}
+    )
+    settings = settings | {"modes": modes}
+    table, several = _as_arrays(table, settings)
+    known, given = table.take(slice(split)), _settings(config, several)
+    near = _Search(settings, known, given)
+    starts = near.values(_rescale(near))
+    scale = starts[given[0].path] / given[0].start
+    fitted = [
+        _Setting(each.path, starts[each.path], each.unit and each.unit * (1 if each.path[-1] == "time" else scale))
+        for each in given
+    ]
+    search, is_bias = _Search(settings, known, fitted), np.array([each.unit is not None for each in fitted])
+    changes, errors = search.climb(np.zeros(len(fitted)), np.ones(len(fitted), bool))
+    told = np.where(is_bias, np.abs(changes) > 3 * errors, errors < _UNDETERMINED)
+    if (is_bias & ~told).any():  # the biases that may well be nothing are left out, and the rest settle again
+        changes, _ = search.climb(np.where(is_bias & ~told, 0.0, changes), ~is_bias | told)
+
+    for each, was, change, error, sure in zip(
+        fitted, given, changes.tolist(), errors.tolist(), told.tolist(), strict=True
+    ):
+        name, reach = ".".join(each.path), f"±{error:.0%}" if each.unit is None else f"±{error * each.unit:.2g}"
+        if sure:
+            values[each.path] = each.value(change)
+            print(f"  {name}: {was.start:.4g} -> {values[each.path]:.4g} ({reach})")
+        else:
+            why = "cannot be determined from this log" if error >= _UNDETERMINED else f"no change found ({reach})"
+            print(f"  {name}: {why}")
+    for when, own in (("before", {}), ("after", values)):
+        block = run_with(settings, own, table).estimates[0]
+        columns, held_out = block.columns(), block.rows >= split
+        surprise, nis, outliers = (np.nanmean(columns[name][held_out]) for name in ("surprise", "nis", "outlier"))
+        print(f"  {when}: surprise {surprise:.3f} bits a message, NIS {nis:.2f}, outliers {outliers:.1%}")
+    return values
