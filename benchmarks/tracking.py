@@ -83,6 +83,12 @@ def replay(folder):
 
 
 def memory():
+    fresh, table = engine(), workload.columns(300_000, 100_000)
+    before = resident_megabytes(os.getpid())
+    for first in range(0, 300_000, 1000):
+        fresh.feed_table({name: column[first : first + 1000] for name, column in table.items()})
+    row("memory for each of 100,000 tracks", f"{(resident_megabytes(os.getpid()) - before) / 100:.1f} kB")
+
     sizes = []
     command = [*KALMIX, "replay", workload.CONFIG, "-"]
     with subprocess.Popen(

@@ -68,6 +68,7 @@ def _expect(book: Ref, inbox: Ref, mean: Floats, covariance: Floats, z: Floats, 
     look, node, x, none = book.look, book.nodes[1], book.solver.x, spread_of(book.solver.covariance, 0)
     clear(look)
     present = read_look(book, inbox, node, node.sensor, book.states[0], look, 0)
+    look.coupling = 0.0  # or the rate would come with its share of the range taken out
     for track in range(len(mean)):
         for i in range(6):
             x[i] = every_lane(mean[track, i])

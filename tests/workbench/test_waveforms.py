@@ -79,6 +79,12 @@ def test_weights_decide_whose_waveform_is_sent():
     assert choices(weights={"a1": 1e12})["a1"] == own["a1"] != choices(weights={"slow": 1e12})["a1"]
 
 
+@pytest.mark.parametrize("waveform", ["up", "down"])
+def test_simulated_chirps_fit_their_own_noise(waveform):
+    runs = [run_once(Options(SCENARIO, waveform=waveform), run)["air"] for run in range(4)]
+    assert np.median([run["nis"] for run in runs]) == pytest.approx(1, abs=0.15)
+
+
 def test_choosing_beats_the_plain_short_pulse_and_stays_consistent():
     adaptive, fixed = (
         [run_once(Options(SCENARIO, waveform=name), run)["air"] for run in range(8)] for name in (None, "short")
