@@ -29,18 +29,22 @@ def _mention_compiling(say: Callable[[str], object] = lambda text: print(text, f
     announce_compiling(lambda: say("Compiling for this config. This happens once, and takes up to 30 s."))
 
 
+Tiles = Annotated[str | None, Option(metavar="URL", help="Map tiles, such as https://HOST/{z}/{x}/{y}.png.")]
+
+
 @app.command()
 def demo(
     seconds: Annotated[float | None, Option(min=0, help="End after this long.")] = None,
     port: Annotated[
         int, Option(min=0, max=65535, help="The broker's port on loopback; another if it is taken.")
     ] = 18830,
+    browser: Annotated[bool, Option(help="Open the live page, when run in a terminal.")] = True,
 ) -> None:
-    """Run the whole system with nothing to set up: broker, simulated feeds, daemon and a live table."""
+    """Run the whole system with nothing to set up: broker, simulated feeds, daemon and live page."""
     from kalmix.demo import run_demo
 
     _mention_compiling()
-    run_demo(seconds, port)
+    run_demo(seconds, port, browser and sys.stdout.isatty())
 
 
 @app.command()
@@ -61,8 +65,9 @@ def run(
         Option("--output", "-o", metavar="FILE", help="Also append estimates here; - is standard output."),
     ] = None,
     http: Annotated[
-        str | None, Option(metavar="[HOST:]PORT", help="Metrics and health, or none. Default: 127.0.0.1:9641.")
+        str | None, Option(metavar="[HOST:]PORT", help="The page and metrics, or none. Default: 127.0.0.1:9641.")
     ] = None,
+    tiles: Tiles = None,
     log_format: Annotated[
         Literal["text", "json"] | None, Option(help="Default: text on a terminal, else json.")
     ] = None,
@@ -72,7 +77,7 @@ def run(
 
     logs.start_logging(log_format == "json" if log_format else not sys.stderr.isatty())
     _mention_compiling(service.log.info)
-    service.run(service.Options(config, broker, state, on_change, follow or [], output or [], http))
+    service.run(service.Options(config, broker, state, on_change, follow or [], output or [], http, tiles))
 
 
 @app.command()
@@ -178,6 +183,21 @@ def score(
     from kalmix.workbench.score import read_records, score
 
     print(json.dumps(score(read_records(estimates), read_records(truth) if truth else [], cutoff), indent=1))
+
+
+@app.command()
+def report(
+    config: ConfigPath,
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Logs, merged by time.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The page to write.")] = Path("report.html"),
+    truth: Annotated[Path | None, Option(metavar="FILE", help="Score against this, and draw it.")] = None,
+    tiles: Tiles = None,
+) -> None:
+    """Replay logs into one HTML file, with a time slider and scores."""
+    from kalmix.view.report import report
+
+    _mention_compiling()
+    report(config, inputs, output, truth, tiles)
 
 
 @app.command()

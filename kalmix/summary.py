@@ -69,7 +69,7 @@ class Summary:
     def _sensor_fits(self) -> Iterator[str]:
         for name, pipeline in self._engine.pipelines.items():
             if isinstance(pipeline.estimator, Tracker):
-                for sensor, fit in zip(pipeline.config.sensors, pipeline.estimator.sensor_fit(), strict=True):
+                for sensor, fit in zip(pipeline.config.sensors, pipeline.estimator.sensor_rows()["fit"], strict=True):
                     if fit["readings"]:
                         figure = fit["nis"] / fit["readings"]
                         yield f"  {name}, {sensor}: reduced chi-squared {figure:.2f}, {fit['outliers']:,} outliers"

@@ -221,9 +221,9 @@ class Tracker:
     def restate(self) -> Floats:
         return self._finish(self._advance(None)[0])
 
-    def sensor_fit(self) -> NDArray[Any]:
-        """For each sensor, the fields of `book.FIT`."""
-        return self._book.tables["sensors"]["fit"]
+    def sensor_rows(self) -> NDArray[Any]:
+        """For each sensor, the fields of `book.SENSOR`."""
+        return self._book.tables["sensors"]
 
     def snapshot(self) -> Snapshot:
         book = self._book

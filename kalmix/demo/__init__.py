@@ -1,9 +1,13 @@
-"""`kalmix demo`: a broker, simulated feeds and the real daemon in one process, with a live table."""
+"""`kalmix demo`: a broker, simulated feeds and the real daemon in one process, with the live page and a table."""
 
 import asyncio
 import math
+import os
+import sys
 import tempfile
+import threading
 import time
+import webbrowser
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -22,6 +26,8 @@ from kalmix.core import Engine
 from kalmix.live.daemon import Daemon
 from kalmix.live.ledger import Ledger
 from kalmix.live.service import on_stop_signal
+from kalmix.live.web import listen, serve
+from kalmix.view.page import page
 from kalmix.workbench.scenario import load_scenario
 from kalmix.workbench.simulate import publish
 from kalmix.workbench.world import World
@@ -87,13 +93,17 @@ def _estimate(payload: bytes) -> dict[str, Any] | None:
     return dict(estimate)
 
 
-async def _run(ledger: Ledger, world: World, seconds: float | None, port: int) -> None:
-    console = Console(highlight=False)
-    async with embedded_broker(port) as broker:
+async def _run(ledger: Ledger, world: World, seconds: float | None, port: int, browser: bool) -> None:
+    console, html = Console(highlight=False), page(None)
+    async with (
+        embedded_broker(port) as broker,
+        serve(daemon := Daemon(ledger, broker), listen(None), html) as url,
+    ):
         at = f"-h {broker.host} -p {broker.port}"
         console.print(
             "Three bistatic receivers follow KMX101. A radar sees it too, and three nameless aircraft in clutter.\n"
             "Two sensors watch an office.\n"
+            f"The live page is at {url}\n"
             f"The broker is at {broker}. From another terminal, add a room or watch the estimates:\n"
             f"""  mosquitto_pub {at} -t kalmix/in/room/kitchen -m '{{"sensor": "motion", "value": "on"}}'\n"""
             f"  mosquitto_sub {at} -t 'kalmix/out/#'\n"
@@ -101,7 +111,8 @@ async def _run(ledger: Ledger, world: World, seconds: float | None, port: int) -
             markup=False,
             soft_wrap=True,
         )
-        daemon = Daemon(ledger, broker)
+        if browser and (sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}):
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()  # some browsers block
         on_stop_signal(daemon.stop)
         async with asyncio.TaskGroup() as tasks:
             jobs = (_watch(ledger.config, broker, console), _simulate(world, ledger.config, broker, daemon))
@@ -113,11 +124,11 @@ async def _run(ledger: Ledger, world: World, seconds: float | None, port: int) -
                 task.cancel()
 
 
-def run_demo(seconds: float | None, port: int) -> None:
+def run_demo(seconds: float | None, port: int, browser: bool) -> None:
     scenario, config = load_scenario(Path(__file__).with_name("scenario.toml"))
     rehearsal = Engine(config)  # so that nothing is left to compile once the clock runs
     for moment in islice(World(scenario, config, scenario.seed, 0.0).moments(), 20):
         for message in moment.messages:
             rehearsal.feed(message)
     with tempfile.TemporaryDirectory() as state, closing(Ledger(config, Path(state), time.time())) as ledger:
-        asyncio.run(_run(ledger, World(scenario, config, scenario.seed, time.time()), seconds, port))
+        asyncio.run(_run(ledger, World(scenario, config, scenario.seed, time.time()), seconds, port, browser))

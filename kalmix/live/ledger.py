@@ -4,7 +4,7 @@ Entries are applied in memory by `take`, and stored by `commit`. Only then may t
 deliveries acknowledged. Recovery works the estimates out again, so an input need not wait for its output's PUBACK.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +16,7 @@ from kalmix.adapters.mqtt import Delivery
 from kalmix.adapters.payloads import MOST_BYTES
 from kalmix.adapters.redelivery import Redeliveries
 from kalmix.adapters.store import Reader, Writer, create_if_absent, explained, reading
+from kalmix.adapters.tables import Rejection
 from kalmix.config import Config
 from kalmix.core import Engine, Tally
 from kalmix.engine.reasons import QUIET
@@ -23,6 +24,7 @@ from kalmix.errors import KalmixError
 from kalmix.live.outbox import Outbox, stored_publications
 from kalmix.live.publications import Publication, Publisher
 from kalmix.live.recording import apply, config_text, rerun, stored_config
+from kalmix.outcome import Outcome
 
 OnChange = Literal["stop", "rebuild", "reset"]
 
@@ -38,6 +40,7 @@ class Ledger:
         self.ready: list[Publication] = []  # made, but not to be sent before the commit
         self.skipped = 0  # deliveries recognised as sent again
         self.changes: list[str] = []  # what a new config did to the beliefs
+        self.watcher: Callable[[Outcome, list[Publication], list[Rejection]], None] | None = None
         self._uncommitted: list[Entry] = []
         self._notes: dict[str, Any] = {}
         self._unsaved = self._snapshot_size = 0
@@ -152,8 +155,10 @@ class Ledger:
         if self._publisher.announced and any(new.kind == Kind.RESTATE for new in entries):
             self._publisher.announced.clear()
         for outcome in apply(self.engine, entries):
-            self.ready += self._publisher.publications(outcome.estimates)
-            self.ready += map(self._publisher.report, outcome.rejections(but=QUIET))
+            publications, rejections = self._publisher.publications(outcome.estimates), [*outcome.rejections(but=QUIET)]
+            self.ready += [*publications, *map(self._publisher.report, rejections)]
+            if self.watcher:
+                self.watcher(outcome, publications, rejections)
 
     def commit(self) -> None:
         """May raise sqlite3.Error, and can then be tried again."""

@@ -48,7 +48,7 @@ class Metrics(Collector):
             if isinstance(pipeline.estimator, Tracker):
                 for sensor, figures in zip(
                     pipeline.config.sensors,
-                    pipeline.estimator.sensor_fit()[["nis", "readings", "outliers"]].tolist(),
+                    pipeline.estimator.sensor_rows()["fit"][["nis", "readings", "outliers"]].tolist(),
                     strict=True,
                 ):
                     for family, figure in zip(by_sensor, figures, strict=True):

@@ -27,6 +27,7 @@ from kalmix.live.network import NetworkSource
 from kalmix.live.publications import Publication
 from kalmix.live.sources import FileSource, Source
 from kalmix.live.web import listen, serve
+from kalmix.view.page import page
 
 log = logging.getLogger("kalmix")
 
@@ -40,6 +41,7 @@ class Options:
     follow: Sequence[Path]
     outputs: Sequence[Path]
     http: str | None
+    tiles: str | None = None
 
 
 def default_state(config: Path) -> Path:
@@ -87,11 +89,11 @@ def _files(options: Options) -> tuple[list[Path], list[Path]]:
     return follow, outputs
 
 
-async def _run(daemon: Daemon, listener: socket.socket | None) -> None:
+async def _run(daemon: Daemon, listener: socket.socket | None, html: bytes) -> None:
     on_stop_signal(daemon.stop)
     async with AsyncExitStack() as stack:
         if listener:
-            await stack.enter_async_context(serve(daemon, listener))
+            await stack.enter_async_context(serve(daemon, listener, html))
         gc.freeze()  # or each collection walks everything that numba loaded
         await daemon.run()
 
@@ -101,7 +103,7 @@ def run(options: Options) -> None:
     broker = None if options.broker == "none" else broker_at(options.broker, config.mqtt, options.config.parent)
     if broker is None and not ((options.follow or config.sources) and options.outputs):
         raise KalmixError("with no broker, give --output, and --follow or a config with sources")
-    follow, outputs = _files(options)
+    (follow, outputs), html = _files(options), page(options.tiles)
     state = options.state or default_state(options.config)
     with ExitStack() as stack:
         # Before the ledger, so that a mistake shows without a wait for the compiler.
@@ -121,5 +123,5 @@ def run(options: Options) -> None:
         sinks = [_sink(write) for write in writers]
         if broker is None:  # there is no rejects or events topic to look at
             sinks.append(_log_asides)
-        asyncio.run(_run(Daemon(ledger, broker, sources, sinks), listener))
+        asyncio.run(_run(Daemon(ledger, broker, sources, sinks), listener, html))
         log.info("stopped", extra={"accepted": ledger.engine.accepted, "rejected": dict(ledger.engine.rejected)})

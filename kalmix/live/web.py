@@ -1,6 +1,8 @@
 """The daemon's read-only HTTP endpoints."""
 
+import ipaddress
 import logging
+import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,6 +13,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from kalmix.errors import KalmixError
 from kalmix.live.daemon import Daemon
 from kalmix.live.metrics import Metrics
+from kalmix.view.api import Api
 
 log = logging.getLogger("kalmix")
 
@@ -34,7 +37,7 @@ def listen(address: str | None) -> socket.socket:
 
 
 @asynccontextmanager
-async def serve(daemon: Daemon, listener: socket.socket) -> AsyncIterator[str]:
+async def serve(daemon: Daemon, listener: socket.socket, page: bytes) -> AsyncIterator[str]:
     registry = CollectorRegistry()
     registry.register(Metrics(daemon))
     ProcessCollector(registry=registry)
@@ -53,12 +56,16 @@ async def serve(daemon: Daemon, listener: socket.socket) -> AsyncIterator[str]:
 
     app = web.Application()
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health), web.get("/readyz", ready)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
+    on_loopback, token = ipaddress.ip_address(listener.getsockname()[0]).is_loopback, os.environ.get("KALMIX_TOKEN")
+    if not (on_loopback or token):
+        log.warning("beyond loopback, the page and its API refuse everyone until KALMIX_TOKEN is set")
+    app.add_routes(Api(daemon, page, on_loopback, token).routes())
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:
         site = web.SockSite(runner, listener)
         await site.start()
-        log.info("serving /metrics, /healthz and /readyz", extra={"url": site.name})
+        log.info("serving the page, /metrics, /healthz and /readyz", extra={"url": site.name})
         yield site.name
     finally:
         await runner.cleanup()

@@ -40,7 +40,7 @@ async def ended(process):
 
 
 async def endpoint(process):
-    await logged(process, "serving /metrics")
+    await logged(process, "serving the page")
     return next(line["url"] for line in lines_of(process.log) if "url" in line)
 
 

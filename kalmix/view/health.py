@@ -1,0 +1,76 @@
+"""When each sensor was heard and how well it fits, and what was rejected."""
+
+import math
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalmix.adapters.tables import Rejection
+from kalmix.core import Engine
+from kalmix.engine.tracking.tracker import Tracker
+from kalmix.pipeline import Pipeline
+
+_LEAST_SILENCE, _USUAL_GAPS = 30.0, 10  # a sensor is silent after both these seconds and this many of its mean gaps
+_REJECTIONS, _QUOTED = 30, 300
+
+
+class _Sensors:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.names, inbox = pipeline.sensors.names or [""], pipeline.plan.inbox
+        self._reads = np.zeros((inbox.columns, len(self.names)), bool)
+        for sensor in range(len(self.names)):
+            self._reads[[field.column for field in inbox.fields_of(sensor) if field.is_reading], sensor] = True
+        self._indexes, self.counts = np.arange(len(self.names)), np.zeros(len(self.names), int)
+        self.first, self.last = np.full((2, len(self.names)), math.nan)
+
+    def hear(self, messages: NDArray[Any], clock: str) -> None:
+        spoke = (np.isfinite(messages["values"]) @ self._reads) & (messages["reason"] == 0)[:, None]
+        spoke &= (messages["sensor"][:, None] <= self._indexes) & (self._indexes < messages["sensor_stop"][:, None])
+        times = np.where(spoke, messages[clock][:, None], math.nan)
+        self.counts += spoke.sum(axis=0)
+        self.first, self.last = np.fmin(self.first, np.fmin.reduce(times)), np.fmax(self.last, np.fmax.reduce(times))
+
+
+class Health:
+    def __init__(self, engine: Engine, clock: str) -> None:
+        """`clock` is the messages' field that silence is measured by: `arrival` or `time`."""
+        self._engine, self._clock = engine, clock
+        self._sensors = {name: _Sensors(pipeline) for name, pipeline in engine.pipelines.items()}
+        self._rejections: deque[dict[str, str]] = deque(maxlen=_REJECTIONS)
+
+    def hear(self, pipeline: Pipeline, messages: NDArray[Any]) -> None:
+        if len(messages):
+            self._sensors[pipeline.name].hear(messages, self._clock)
+
+    def reject(self, rejection: Rejection) -> None:
+        texts = {"detail": rejection.detail, "source": rejection.place, "message": str(rejection.message)}
+        self._rejections.appendleft({"reason": rejection.reason.label} | {k: v[:_QUOTED] for k, v in texts.items()})
+
+    def figures(self, now: float | None = None) -> dict[str, Any]:
+        """By default, as of the last message."""
+        engine, sensors = self._engine, []
+        now = now or float(np.fmax.reduce(np.concatenate([own.last for own in self._sensors.values()])))
+        for name, own in self._sensors.items():
+            estimator = engine.pipelines[name].estimator
+            fits = estimator.sensor_rows()["fit"] if isinstance(estimator, Tracker) else None
+            for at, (sensor, count) in enumerate(zip(own.names, own.counts.tolist(), strict=True)):
+                age, gap = float(now - own.last[at]), float(own.last[at] - own.first[at]) / max(count - 1, 1)
+                state = "unheard" if not count else "silent" if age > max(_LEAST_SILENCE, _USUAL_GAPS * gap) else "ok"
+                row = {"pipeline": name, "sensor": sensor, "messages": count, "age": age, "state": state}
+                if fits is not None and (fit := fits[at])["recent_readings"]:
+                    row["chi2"] = float(fit["recent_nis"] / fit["recent_readings"])
+                    row["state"] = "misfit" if state == "ok" and fit["alarm"] else state
+                sensors.append(row)
+        return {
+            "time": now,
+            "accepted": engine.accepted,
+            "estimates": engine.tally.estimates,
+            "rejected": dict(engine.rejected),
+            "pipelines": [
+                {"name": name, "keys": len(own.keys), "lag": own.lag} for name, own in engine.pipelines.items()
+            ],
+            "sensors": sensors,
+            "rejections": list(self._rejections),
+        }
