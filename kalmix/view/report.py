@@ -17,6 +17,7 @@ from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import TIME
 from kalmix.engine.reasons import QUIET
 from kalmix.replay import open_logs, refuse_overwriting
+from kalmix.summary import Summary
 from kalmix.timeline import in_time_order
 from kalmix.view.describe import Detections, describe
 from kalmix.view.health import Health
@@ -60,9 +61,11 @@ def report(config: Path, inputs: Sequence[Path], output: Path, truth: Path | Non
     refuse_overwriting([output], [config, *inputs, *filter(None, [truth])])
     engine, real = Engine.from_file(config), read_records(truth) if truth else []
     collected, health, seen, stride = Collected(), Health(engine, "time"), [], 1
+    summary = Summary(engine, None, None)
     with open_logs(engine, inputs) as (_, batches):
         for outcome in map(engine.process, in_time_order(batches, engine.times)):
             collected.write(outcome.estimates)
+            summary.add(outcome)
             for rejection in islice(outcome.rejections(but=QUIET), 30):
                 health.reject(rejection)
             for pipeline, _rows, messages in outcome.readings:
@@ -71,6 +74,7 @@ def report(config: Path, inputs: Sequence[Path], output: Path, truth: Path | Non
                     seen += Detections(pipeline, messages, np.flatnonzero(messages["reason"] == 0)[::stride]).read(200)
             if len(seen) > _DETECTIONS:
                 seen, stride = seen[::2], 2 * stride
+    summary.conclude()
     blocks = collected.whole()
     shown = [_thinned(block, _ESTIMATES // len(blocks)) for block in blocks]
     data = {

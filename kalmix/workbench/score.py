@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from kalmix.adapters.readers import read_log
-from kalmix.adapters.readers.hints import Hints
+from kalmix.adapters.readers.hints import Hints, plain_name
 from kalmix.adapters.tables import Record, follow
 from kalmix.engine.estimator import Floats
 from kalmix.engine.inbox import all_in_seconds
@@ -29,6 +29,9 @@ def read_records(path: Path) -> list[Record]:
         records = [record for batch in read_log(file, str(path), hints) for record in batch.table.records()]
     if not records:
         raise KalmixError(f"{path} holds no rows")
+    known = {name: plain_name(name) for name in {name for record in records for name in record}}
+    if renamed := {name: plain for name, plain in known.items() if plain in _NAMES and plain not in known}:
+        return [{renamed.get(name, name): cell for name, cell in record.items()} for record in records]
     return records
 
 
@@ -98,6 +101,8 @@ def _gospa(estimates: list[Record], ours: Floats, velocities: Floats, paths: _Pa
 
 def _tracks(estimates: list[Record], truth: list[Record], cutoff: float) -> Figures:
     ours, real, axes = _positions(estimates, truth)
+    if unread := np.flatnonzero(~np.isfinite(real).all(axis=1)).tolist():
+        raise KalmixError(f"a true position cannot be read: {truth[unread[0]]!s:.200}")
     paths, times, own_rows = _Paths(truth, real), _times(estimates), _by_key(estimates)
     costs, missed, false, pairs = zip(
         *_gospa(estimates, ours, _numbers(estimates, *("v" + a for a in axes)), paths, cutoff), strict=True
@@ -195,6 +200,8 @@ def score(estimates: list[Record], truth: list[Record], cutoff: float = 500.0) -
         pipelines[estimate["pipeline"]].append(estimate)
     places = [row for row in truth if row.get("x", row.get("lat")) not in ("", None)]
     labels = [row for row in truth if row.get("label") not in ("", None)]
+    if unread := np.flatnonzero(~np.isfinite(_times(truth))).tolist() if truth else []:
+        raise KalmixError(f"row {unread[0] + 1} of the truth has no time that can be read")
     if truth and not (places or labels):
         raise KalmixError("the truth needs `x` and `y`, `lat` and `lon`, or a `label`")
     for name, own in pipelines.items():

@@ -153,6 +153,18 @@ def test_scores_worked_by_hand():
     assert (figures["log_loss"], figures["brier"]) == pytest.approx((-math.log(0.8 * 0.4) / 2, (0.04 + 0.36) / 2))
 
 
+def test_truth_as_a_spreadsheet_saves_it(bench):
+    bench.simulate(RADARS, FLIGHTS.replace("400", "20"))
+    clean, rows = bench.score(), read_records(bench.truth)
+    bench.truth = bench.truth.with_suffix(".csv")
+    lines = ["Time;Key;X;Y", *(f"{r['time']};{r['key']};{r['x']};{r['y']}".replace(".", ",") for r in rows)]
+    bench.truth.write_text("\r\n".join(lines), "utf-8-sig")
+    assert bench.score() == clean
+    bench.truth.write_text("time,key,x,y\n1,p,9000,north\n")
+    with pytest.raises(KalmixError, match="north"):
+        bench.score()
+
+
 def test_monte_carlo_reports_intervals(bench, capsys):
     bench.simulate(RADARS, FLIGHTS.replace("400", "20"))
     simulate.main(simulate.Options(bench.scenario, runs=4))
