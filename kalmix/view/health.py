@@ -5,6 +5,7 @@ from collections import deque
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Rejection
@@ -45,8 +46,9 @@ class Health:
             self._sensors[pipeline.name].hear(messages, self._clock)
 
     def reject(self, rejection: Rejection) -> None:
-        texts = {"detail": rejection.detail, "source": rejection.place, "message": str(rejection.message)}
-        self._rejections.appendleft({"reason": rejection.reason.label} | {k: v[:_QUOTED] for k, v in texts.items()})
+        record = {"message": None} | orjson.loads(rejection.as_json())
+        texts = {name: own if isinstance(own, str) else orjson.dumps(own).decode() for name, own in record.items()}
+        self._rejections.appendleft({name: text[:_QUOTED] for name, text in texts.items()})
 
     def figures(self, now: float | None = None) -> dict[str, Any]:
         """By default, as of the last message."""

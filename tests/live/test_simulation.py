@@ -10,6 +10,7 @@ import pytest
 from kalmix.adapters.mqtt import Delivery
 from kalmix.config import parse_config
 from kalmix.live.ledger import Ledger
+from kalmix.view.board import Board
 from tests.live import scenario
 
 CONFIG = parse_config(tomllib.loads(scenario.CONFIG + "[journal]\nfsync = false\nmax_megabytes = 0.2"))
@@ -110,9 +111,11 @@ def test_no_payload_can_stop_the_ledger_or_its_recovery(tmp_path):
     cells.append(deep[1000:-1000])
     topics = ["kalmix/in/main/t", "kalmix/in/coin/%ff%00", "kalmix/in/coin//", "kalmix/control"]
     ledger = Ledger(CONFIG, tmp_path, 0)
+    ledger.watcher = (board := Board(ledger.engine)).take
     for _ in range(3000):
         fields = (f'"{name}":{chance.choice(cells)}' for name in chance.sample(names, chance.randint(0, 4)))
         ledger.receive([Delivery(chance.choice(topics), f"{{{','.join(fields)}}}".encode(), 0, False, False)], True, 1)
+        board.frame(board.serial - 1)
     ledger.commit()
     ledger.close()
     recovered = Ledger(CONFIG, tmp_path, 1)
