@@ -19,6 +19,7 @@ services:
       - mosquitto
     environment:
       KALMIX_BROKER: mqtt://mosquitto:1883
+      KALMIX_TOKEN: ${KALMIX_TOKEN:-}
     ports:
       - "127.0.0.1:9641:9641"
     volumes:
