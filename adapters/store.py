@@ -52,10 +52,6 @@ class Mark(NamedTuple):
     checksum: int
 
 
-def is_state_folder(path: Path) -> bool:
-    return (path / _FILE).is_file()
-
-
 def create_if_absent(folder: Path) -> None:
     """Whole or not at all, so that a file that exists and is empty can only be a damaged one."""
     if (folder / _FILE).exists():

@@ -63,7 +63,7 @@ class _Sheet:
 
     def __init__(self, lines: Sequence[str], name: str, hints: Hints) -> None:
         known, index, self._delimiter = _find_header(lines, hints)
-        self._name, self._hints, self._header_line = name, hints, lines[index]
+        self._name, self._header_line = name, lines[index]
         self._header, self.skip = _names(lines[index], self._delimiter), index + 1
         if not known and (hints.columns or all(map(_NUMBER.fullmatch, self._header))):
             if not hints.columns and len(self._header) > 1:

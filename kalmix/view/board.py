@@ -14,8 +14,9 @@ from kalmix.adapters.tables import Rejection
 from kalmix.core import Engine
 from kalmix.live.publications import Publication
 from kalmix.outcome import Outcome
+from kalmix.pipeline import Pipeline
 from kalmix.view.describe import Detections, describe
-from kalmix.view.health import Health
+from kalmix.view.health import MOST_REJECTIONS, Health
 
 MOST_KEYS = 50_000
 _HISTORY = _FRAME = 5000  # estimates: of each pipeline's past, and in one frame
@@ -35,7 +36,7 @@ class Board:
         """After a restart a belief may wait days for a message. It is restated in a copy, which leaves no trace."""
         for name, pipeline in self._engine.pipelines.items():
             if pipeline.config.kind != "track" and 0 < len(pipeline.keys) <= MOST_KEYS:
-                copy = type(pipeline)(name, pipeline.config)
+                copy = Pipeline(name, pipeline.config)
                 copy.restore({part: rows.copy() for part, rows in pipeline.snapshot().items()})
                 block = copy.restate()
                 block.seq = np.zeros(len(block), np.int64)
@@ -60,7 +61,7 @@ class Board:
             if pipeline.config.kind == "track":
                 rows = np.flatnonzero(messages["reason"] == 0)[-_MESSAGES:]
                 self._detections.append((self.serial, Detections(pipeline, messages, rows)))
-        for rejection in rejections[-30:]:
+        for rejection in rejections[-MOST_REJECTIONS:]:
             self.health.reject(rejection)
 
     def estimate(self, pipeline: str, key: str) -> bytes | None:
@@ -84,6 +85,6 @@ class Board:
                 "pipelines": {name: describe(pipeline) for name, pipeline in self._engine.pipelines.items()},
                 "health": self.health.figures(time.time()) | daemon,
                 "detections": detections,
-                "estimates": orjson.Fragment(b"[%s]" % b",".join(lines)),
+                "estimates": list(map(orjson.Fragment, lines)),
             }
         )

@@ -11,8 +11,15 @@ from kalmix.engine.tracking import spec
 from kalmix.engine.tracking.tracker import Tracker
 from kalmix.pipeline import Pipeline
 
-_DRAWN = {spec.X: "x", spec.Y: "y", spec.LAT: "lat", spec.LON: "lon", spec.RANGE: "range", spec.AZIMUTH: "azimuth"}
-_DRAWN[spec.ELEVATION] = "elevation"
+_DRAWN = {
+    spec.X: "x",
+    spec.Y: "y",
+    spec.LAT: "lat",
+    spec.LON: "lon",
+    spec.RANGE: "range",
+    spec.AZIMUTH: "azimuth",
+    spec.ELEVATION: "elevation",
+}
 
 
 def describe(pipeline: Pipeline) -> dict[str, Any]:

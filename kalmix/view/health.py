@@ -14,7 +14,7 @@ from kalmix.engine.tracking.tracker import Tracker
 from kalmix.pipeline import Pipeline
 
 _LEAST_SILENCE, _USUAL_GAPS = 30.0, 10  # a sensor is silent after both these seconds and this many of its mean gaps
-_REJECTIONS, _QUOTED = 30, 300
+MOST_REJECTIONS, _QUOTED = 30, 300
 
 
 class _Sensors:
@@ -39,7 +39,7 @@ class Health:
         """`clock` is the messages' field that silence is measured by: `arrival` or `time`."""
         self._engine, self._clock = engine, clock
         self._sensors = {name: _Sensors(pipeline) for name, pipeline in engine.pipelines.items()}
-        self._rejections: deque[dict[str, str]] = deque(maxlen=_REJECTIONS)
+        self._rejections: deque[dict[str, str]] = deque(maxlen=MOST_REJECTIONS)
 
     def hear(self, pipeline: Pipeline, messages: NDArray[Any]) -> None:
         if len(messages):

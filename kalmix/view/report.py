@@ -20,7 +20,7 @@ from kalmix.replay import open_logs, refuse_overwriting
 from kalmix.summary import Summary
 from kalmix.timeline import in_time_order
 from kalmix.view.describe import Detections, describe
-from kalmix.view.health import Health
+from kalmix.view.health import MOST_REJECTIONS, Health
 from kalmix.view.page import page
 from kalmix.workbench.score import read_records, score
 
@@ -53,7 +53,8 @@ def _thinned(block: Estimates, most: int) -> Estimates:
 def _scores(block: Estimates, truth: list[dict[str, Any]]) -> dict[str, Any]:
     if truth:
         return score(list(map(orjson.loads, JsonWriter().lines([block]))), truth)[block.pipeline]
-    own = ((name, block.columns().get(name, np.nan)) for name in ("nis", "surprise"))
+    columns = block.columns()
+    own = ((name, columns.get(name, np.nan)) for name in ("nis", "surprise"))
     return {"estimates": len(block)} | {name: float(np.nanmean(each)) for name, each in own if np.isfinite(each).any()}
 
 
@@ -66,7 +67,7 @@ def report(config: Path, inputs: Sequence[Path], output: Path, truth: Path | Non
         for outcome in map(engine.process, in_time_order(batches, engine.times)):
             collected.write(outcome.estimates)
             summary.add(outcome)
-            for rejection in islice(outcome.rejections(but=QUIET), 30):
+            for rejection in islice(outcome.rejections(but=QUIET), MOST_REJECTIONS):
                 health.reject(rejection)
             for pipeline, _rows, messages in outcome.readings:
                 health.hear(pipeline, messages)
@@ -84,7 +85,7 @@ def report(config: Path, inputs: Sequence[Path], output: Path, truth: Path | Non
         "scores": {block.pipeline: _scores(block, real) for block in blocks},
         "detections": _evenly(seen, _DETECTIONS),
         "truth": [{name: row.get(name) for name in ("x", "y", "lat", "lon")} for row in _evenly(real, _TRUTHS)],
-        "estimates": orjson.Fragment(b"[%s]" % b",".join(JsonWriter().lines(shown))),
+        "estimates": list(map(orjson.Fragment, JsonWriter().lines(shown))),
     }
     with open_output(output) as file:
         file.write(page(tiles, orjson.dumps(data)))
