@@ -12,7 +12,7 @@ from scipy import special
 from kalmix.engine.compiled.jit import inline, kernel
 from kalmix.engine.estimator import Floats
 
-_LARGE = 100.0
+_LARGE = 120.0
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 _LEVELS, _WEIGHTS = special.ndtr(_NODES), _WEIGHTS / _WEIGHTS.sum()
 
