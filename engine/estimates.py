@@ -1,7 +1,7 @@
 """One pipeline's estimates from one batch, as columns."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,21 @@ class Estimates:
     rows: NDArray[np.int64]  # of the messages that they answer
     seq: NDArray[np.int64]
     events: "Estimates | None" = None  # their rows are indexes into these estimates, whose `seq` they share
+    are_last: NDArray[np.bool_] | bool = False  # their keys have been forgotten
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def ended(self) -> NDArray[np.bool_]:
+        """Which are the last of their key."""
+        status = self.layout.get("status")
+        if isinstance(status, Choice):
+            return np.asarray(self.numbers[:, status.column] == status.options.index("ended"))
+        return np.broadcast_to(self.are_last, len(self))
+
+    def copy(self) -> "Estimates":
+        """One that stays good after its estimator is next called."""
+        return replace(self, numbers=self.numbers.copy())
 
     def columns(self) -> dict[str, NDArray[Any]]:
         """Name to array. A mapping's parts get dotted names; a list stays whole, as further axes."""
@@ -48,3 +60,13 @@ class Estimates:
             else:
                 table[name] = self.numbers.take(np.array(shape), axis=1)
         return table
+
+
+def joined(blocks: Sequence[Estimates]) -> Estimates:
+    """Of one pipeline."""
+    parts = (np.concatenate([getattr(block, part) for block in blocks]) for part in ("numbers", "keys", "rows", "seq"))
+    starts = np.cumsum([0, *map(len, blocks)])
+    events = [replace(b.events, rows=b.events.rows + at) for b, at in zip(blocks, starts, strict=False) if b.events]
+    whole = Estimates(blocks[0].pipeline, blocks[0].layout, *parts)  # type: ignore[arg-type]
+    whole.events, whole.are_last = joined(events) if events else None, np.concatenate([b.ended() for b in blocks])
+    return whole

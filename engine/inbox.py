@@ -50,12 +50,17 @@ class Field:
 
 
 _FIELD = struct(quantity=INT, column=INT, low=FLOAT, high=FLOAT, is_reading=INT, contested=INT)
-_SENSOR = struct(count=INT, fields=array(_FIELD, MOST_FIELDS))
+
+
+def _sensor_dtype(fields: int) -> Dtype:
+    return struct(count=INT, fields=array(_FIELD, fields))
+
+
 _INBOX = struct(
     messages=table(message_dtype(0)),
     count=INT,
     columns=INT,
-    sensors=table(_SENSOR),
+    sensors=table(_sensor_dtype(0)),
     sensor_count=INT,
     guess_time_unit=INT,
     needs_time=INT,
@@ -66,7 +71,7 @@ _INBOX = struct(
 
 class Inbox:
     def __init__(self, sensors: Sequence[Sequence[Field]], columns: int, guess_time_unit: bool, needs_time: bool):
-        rows = np.zeros(len(sensors), _SENSOR)
+        rows = np.zeros(len(sensors), _sensor_dtype(max(MOST_FIELDS, *map(len, sensors))))
         for row, fields in zip(rows, sensors, strict=True):
             row["count"] = len(fields)
             row["fields"][: len(fields)] = [tuple(vars(field).values()) for field in fields]

@@ -116,7 +116,7 @@ def check(
     from kalmix.config import load_config
 
     settings = load_config(config)
-    if any(pipeline.alarms or pipeline.bands for pipeline in settings.pipelines.values()):
+    if any(pipeline.alarms or pipeline.bands or pipeline.follows for pipeline in settings.pipelines.values()):
         from kalmix.core import Engine
 
         Engine.from_file(config)  # only an estimator knows the fields that they may name
@@ -212,6 +212,33 @@ def fit(
 
     _mention_compiling()
     fit(config, inputs, output, label)
+
+
+@app.command()
+def pack(
+    config: ConfigPath,
+    log: Annotated[Path, Argument(metavar="INPUT", help="A log of discrete evidence.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The packed file to write.")],
+    coder: Annotated[
+        Literal["arithmetic", "huffman"], Option(help="Huffman takes a bit a value at least.")
+    ] = "arithmetic",
+    log_format: LogFormat = None,
+) -> None:
+    """Code an evidence log in few bytes, without loss."""
+    from kalmix.packing import commands
+
+    commands.pack(config, log, output, coder == "huffman", log_format)
+
+
+@app.command()
+def unpack(
+    packed: Annotated[Path, Argument(metavar="FILE", help="What `kalmix pack` wrote.")],
+    output: Annotated[Path | None, Option("--output", "-o", metavar="OUT", help="Default: standard output.")] = None,
+) -> None:
+    """Write a packed log as JSON Lines."""
+    from kalmix.packing import commands
+
+    commands.unpack(packed, output)
 
 
 @app.command()

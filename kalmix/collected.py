@@ -1,11 +1,8 @@
 """A replay's estimates, held in memory."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-import numpy as np
-
-from kalmix.engine.estimates import Estimates
+from kalmix.engine.estimates import Estimates, joined
 
 
 class Collected:
@@ -14,15 +11,8 @@ class Collected:
 
     def write(self, blocks: Sequence[Estimates]) -> None:
         for block in filter(None, blocks):
-            self._blocks.setdefault(block.pipeline, []).append(replace(block, numbers=block.numbers.copy()))
+            self._blocks.setdefault(block.pipeline, []).append(block.copy())
 
     def whole(self) -> list[Estimates]:
         """One block for each pipeline."""
-        found = []
-        for name, blocks in self._blocks.items():
-            numbers, keys, rows, seq = (
-                np.concatenate([getattr(block, part) for block in blocks])
-                for part in ("numbers", "keys", "rows", "seq")
-            )
-            found.append(Estimates(name, blocks[0].layout, numbers, keys, rows, seq))
-        return found
+        return list(map(joined, self._blocks.values()))

@@ -1,5 +1,6 @@
 """The Engine: the one driver behind the library, replay and the daemon."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from kalmix.engine.estimator import Floats, Snapshot
 from kalmix.engine.inbox import all_in_seconds
 from kalmix.engine.reasons import Reason
 from kalmix.errors import ConfigError, nearest
+from kalmix.following import NO_MESSAGES, NO_ROUTE, Route, check_wiring, follow
 from kalmix.outcome import Outcome
 from kalmix.pipeline import Pipeline
 from kalmix.routing import Router
@@ -47,6 +49,9 @@ class Engine:
         self.on_event: Callable[[dict[str, Any]], object] | None = None
         self.seq = 0
         self._router = Router(list(self.pipelines.values()))
+        self._followers = {name: str(self.config.pipelines[name].follows) for name in self.config.followers()}
+        for follower, leader in self._followers.items():
+            check_wiring(self.pipelines[follower], self.pipelines[leader])
         self._json = JsonWriter()
         self.subscribes_to = self._router.subscribes_to
 
@@ -85,12 +90,15 @@ class Engine:
         """
         if pipeline not in self.pipelines and (pipeline is not None or len(self.pipelines) > 1):
             raise ValueError(f"name a pipeline to feed; {nearest(pipeline, self.pipelines)}")
-        chosen = self.pipelines[pipeline or next(iter(self.pipelines))]
-        table, router = _as_columns(columns), Router([chosen])
-        numbers, keys, rows, first_seq = np.empty((0, 0)), [], [], self.seq + 1
+        chain = [chosen := self.pipelines[pipeline or next(iter(self.pipelines))]]
+        while leader := chain[-1].config.follows:
+            chain.append(self.pipelines[leader])
+        table, router = _as_columns(columns), Router(chain)
+        numbers, keys, rows, seq, stop = np.empty((0, 0)), [], [], [], 0
         for start in range(0, max(len(table), 1), _TABLE_CHUNK):
-            (block,) = self._process(Batch(table.take(slice(start, start + _TABLE_CHUNK))), router).estimates
-            stop = self.seq + 1 - first_seq
+            blocks = self._process(Batch(table.take(slice(start, start + _TABLE_CHUNK))), router).estimates
+            block = next(each for each in blocks if each.pipeline == chosen.name)
+            stop += len(block)
             if stop > len(numbers) or start == 0:
                 numbers, filled = (
                     np.empty((stop + 2 * len(table), block.numbers.shape[1])),
@@ -100,8 +108,10 @@ class Engine:
             numbers[stop - len(block) : stop] = block.numbers
             keys.append(block.keys)
             rows.append(block.rows + start)
-        seq = np.arange(first_seq, self.seq + 1)
-        whole = Estimates(chosen.name, block.layout, numbers[:stop], np.concatenate(keys), np.concatenate(rows), seq)
+            seq.append(block.seq)
+        whole = Estimates(
+            chosen.name, block.layout, numbers[:stop], np.concatenate(keys), np.concatenate(rows), np.concatenate(seq)
+        )
         return whole.columns() | {"row": whole.rows}
 
     def process(self, batch: Batch) -> Outcome:
@@ -109,11 +119,14 @@ class Engine:
 
     def tick(self, seconds: float, now: float) -> list[Estimates]:
         """Let live time pass, which is what ends a silent track in the daemon. `now` is the wall clock."""
-        return self._number([pipeline.tick(float(seconds), now) for pipeline in self.pipelines.values()])
+        blocks: list[Estimates] = []
+        for name in [*(name for name in self.pipelines if name not in self._followers), *self._followers]:
+            blocks += self._passed_on([self.pipelines[name].tick(float(seconds), now).copy()], now)
+        return self._number(blocks)
 
     def reset(self, pipeline: str, key: str) -> list[Estimates]:
         """Forget one key's belief. A track gets its `ended` estimate."""
-        return self._number(self.pipelines[pipeline].reset(key))
+        return self._number(self._passed_on(self.pipelines[pipeline].reset(key), math.nan))
 
     def restate(self) -> list[Estimates]:
         """A fresh estimate of every belief that Home Assistant shows."""
@@ -135,7 +148,7 @@ class Engine:
         for name, old in (config or self.config).pipelines.items():
             own = {part.partition("/")[2]: rows for part, rows in snapshot.items() if part.startswith(f"{name}/")}
             if why := _misfit(old, self.config.pipelines.get(name)):
-                if any(orjson.loads(own["names"].tobytes())["keys"]):
+                if old.kind == "classifier" or any(orjson.loads(own["names"].tobytes())["keys"]):
                     lost[name] = why
             else:
                 self.pipelines[name].restore(own)
@@ -152,25 +165,53 @@ class Engine:
 
     def _process(self, batch: Batch, router: Router) -> Outcome:
         outcome = Outcome(batch)
-        offered = batch.topics is None and router is self._router and len(self.pipelines) > 1
+        offered, routes = batch.topics is None and len(router.pipelines) > 1, {}
         for pipeline, rows, addresses in router.route(batch):
+            if pipeline.name in self._followers:
+                routes[pipeline.name] = rows, addresses
+                continue
             estimates, messages = pipeline.feed(batch if rows is None else batch.take(rows), addresses, offered)
             if rows is not None:
                 estimates.rows = rows[estimates.rows]
             outcome.estimates.append(estimates)
             outcome.add(pipeline, rows, messages)
+        if self._followers:
+            self._feed_followers(outcome, routes, offered, math.nan)
         self._number(outcome.estimates)
 
         accepted = len(batch) - int(np.count_nonzero(outcome.reasons))
         self.tally.accepted += accepted
-        if accepted < len(batch) or batch.unreadable:
-            counts = enumerate(np.bincount(outcome.reasons).tolist())
-            self.rejected.update({Reason(reason).label: count for reason, count in counts if reason and count})
-            self.rejected.update(rejection.reason.label for rejection in batch.unreadable)
-            if self.on_reject:
-                for rejection in outcome.rejections():
-                    self.on_reject(rejection)
+        if accepted < len(batch) or outcome.strays:
+            self._count_rejections(outcome)
         return outcome
+
+    def _count_rejections(self, outcome: Outcome) -> None:
+        counts = enumerate(np.bincount(outcome.reasons).tolist())
+        self.rejected.update({Reason(reason).label: count for reason, count in counts if reason and count})
+        self.rejected.update(rejection.reason.label for rejection in outcome.strays)
+        if self.on_reject:
+            for rejection in outcome.rejections():
+                self.on_reject(rejection)
+
+    def _feed_followers(self, outcome: Outcome, routes: Mapping[str, Route], offered: bool, now: float) -> None:
+        made = {block.pipeline: block for block in outcome.estimates}
+        for name, leader in self._followers.items():
+            if leader in made or name in routes:
+                pipeline, route = self.pipelines[name], routes.get(name, NO_ROUTE)
+                led = made[leader] if leader in made else self.pipelines[leader].no_estimates()
+                made[name], messages, refused = follow(pipeline, led, outcome.batch, route, offered, now)
+                outcome.estimates.append(made[name])
+                outcome.strays += refused
+                if name in routes:
+                    outcome.add(pipeline, route[0], messages)
+
+    def _passed_on(self, blocks: list[Estimates], now: float) -> list[Estimates]:
+        """With what their followers make of them."""
+        outcome = Outcome(NO_MESSAGES, blocks)
+        if any(blocks):
+            self._feed_followers(outcome, {}, False, now)
+            self._count_rejections(outcome)
+        return outcome.estimates
 
     def _number(self, blocks: list[Estimates]) -> list[Estimates]:
         """By message and then by pipeline, so that `seq` does not depend on batching."""

@@ -2,15 +2,26 @@
 
 import difflib
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from kalmix.adapters.errors import KalmixError
 
-__all__ = ["ConfigError", "KalmixError", "nearest"]
+__all__ = ["ConfigError", "KalmixError", "extra", "nearest"]
 
 
 class ConfigError(KalmixError, ValueError):
     pass
+
+
+@contextmanager
+def extra(name: str) -> Iterator[None]:
+    """Around the imports that an optional extra provides."""
+    try:
+        yield
+    except ImportError as error:
+        remedy = f"in a clone of Kalmix, run: pip install '.[{name}]'"
+        raise KalmixError(f"this needs the `{name}` extra ({error}); {remedy}") from None
 
 
 def nearest(name: object, known: Iterable[str]) -> str:

@@ -34,6 +34,7 @@ class Outcome:
 
     def __post_init__(self) -> None:
         self.reasons = np.full(len(self.batch), Reason.NO_PIPELINE.value)
+        self.strays = list(self.batch.unreadable)  # rejections of what is no row of the batch
 
     def add(self, pipeline: Pipeline, rows: Indexes | None, messages: NDArray[Any]) -> None:
         where, reasons = slice(None) if rows is None else rows, messages["reason"]
@@ -61,7 +62,7 @@ class Outcome:
         return Rejection(reason, detail, self.batch.place(row), record)
 
     def rejections(self, but: Sequence[Reason] = ()) -> Iterator[Rejection]:
-        yield from self.batch.unreadable
+        yield from self.strays
         if self.reasons.any():
             yield from map(
                 self.rejection, np.flatnonzero((self.reasons != Reason.ACCEPTED) & ~np.isin(self.reasons, but)).tolist()

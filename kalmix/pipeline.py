@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import ROW, SLOT, Floats, Layout, Snapshot
 from kalmix.engine.inbox import ANY_SENSOR
 from kalmix.engine.reasons import Reason
+from kalmix.engine.tracking.fit import MISFIT_COLUMNS
 from kalmix.intake.cells import as_text
 from kalmix.intake.ids import MessageIds
 from kalmix.intake.keys import UNKNOWN, Keys, Sensors
@@ -107,7 +109,11 @@ class Pipeline:
         inbox.screen()
         if self._clock_biases.any():  # after the screen, which has put the times in seconds and settled the sensors
             messages["time"] -= self._clock_biases[messages["sensor"].clip(0)]
-        if batch.arrivals is not None and len(messages) and not messages["reason"][-1]:
+        if (
+            batch.arrivals is not None
+            and len(messages)
+            and not (messages["reason"][-1] or math.isnan(batch.arrivals[-1]))
+        ):
             self.lag = float(batch.arrivals[-1] - messages["time"][-1])
         if offered:
             named = table.column("pipeline")
@@ -126,7 +132,7 @@ class Pipeline:
         if key not in self.keys:
             return []
         self.keys.fresh.append(self.keys[key])
-        return [self._collect(self.estimator.forget(self.keys[key]))]
+        return [replace(self._collect(self.estimator.forget(self.keys[key])), are_last=True)]
 
     def snapshot(self) -> Snapshot:
         inbox = self.plan.inbox.memory
@@ -151,6 +157,9 @@ class Pipeline:
 
     def restate(self) -> Estimates:
         return self._collect(self.estimator.restate())
+
+    def no_estimates(self) -> Estimates:
+        return self._collect(np.empty((0, self.estimator.width + MISFIT_COLUMNS)))
 
     def _block(self, layout: Layout, numbers: Floats) -> Estimates:
         keys, rows = self.keys.names[numbers[:, SLOT].astype(np.intp)], numbers[:, ROW].astype(np.int64)

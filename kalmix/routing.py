@@ -30,7 +30,7 @@ def _address(pipeline: Pipeline, topic: str) -> Address | None:
 
 class Router:
     def __init__(self, pipelines: Sequence[Pipeline]) -> None:
-        self._pipelines = pipelines
+        self.pipelines = pipelines
         self._addresses = lru_cache(1 << 14)(lambda topic: [_address(pipeline, topic) for pipeline in pipelines])
 
     def subscribes_to(self, topic: str) -> bool:
@@ -40,18 +40,18 @@ class Router:
         """Each pipeline with its rows (None for all): by topic, else by the `pipeline` field, else every one."""
         if batch.topics is not None:
             for pipeline, found in zip(
-                self._pipelines, zip(*map(self._addresses, batch.topics), strict=True), strict=False
+                self.pipelines, zip(*map(self._addresses, batch.topics), strict=True), strict=False
             ):
                 addresses = [address for address in found if address]
                 if len(addresses) == len(found):
                     yield pipeline, None, addresses
                 elif addresses:
                     yield pipeline, np.flatnonzero([address is not None for address in found]), addresses
-        elif len(self._pipelines) > 1 and (cells := batch.table.column("pipeline")) is not None:
+        elif len(self.pipelines) > 1 and (cells := batch.table.column("pipeline")) is not None:
             names = np.array([as_text(cell) for cell in cells], object)
-            for pipeline in self._pipelines:
+            for pipeline in self.pipelines:
                 if len(rows := np.flatnonzero((names == pipeline.name) | (names == ""))):
                     yield pipeline, rows, None
         else:
-            for pipeline in self._pipelines:
+            for pipeline in self.pipelines:
                 yield pipeline, None, None

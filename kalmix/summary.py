@@ -48,7 +48,7 @@ class Summary:
             self._rejects.write(rejection.as_json() + b"\n")
 
     def add(self, outcome: Outcome) -> None:
-        for rejection in outcome.batch.unreadable:
+        for rejection in outcome.strays:
             self._note(rejection)
         rows = np.flatnonzero(outcome.reasons)
         for row, reason in zip(rows.tolist(), outcome.reasons[rows].tolist(), strict=True):

@@ -32,6 +32,10 @@ STREAMS = {
     "categorical": ({"prior": ["a", "b", "c"]}, lambda rng: {"value": str(rng.choice(["a", "b", "c"]))}),
     "drift": ({}, lambda rng: {"value": int(rng.integers(2))}),
     "loss": ({"periods_per_year": 252}, lambda rng: {"price": rng.uniform(90, 110)}),
+    "classifier": (
+        {"features": ["u", "v"], "classes": ["a", "b", "c"]},
+        lambda rng: {"u": rng.normal(), "label": [None, "a", "b", "c"][rng.integers(4)], "v": rng.normal()},
+    ),
 }  # fmt: skip
 TIMED = {"refresh": 1.0, "alarms": {"high": {"above": 0.5}}, "bands": {}}
 EXPECTED = {"every": 3.0, "silence": {"yes": 0.3, "no": 0.6}}
@@ -41,6 +45,7 @@ VARIANTS = {
     "proportion": TIMED | {"half_life": 5.0, "null": 0.5, "compare_with": "k3", "change": {"false_alarm_every": 10}},
     "rate": TIMED | {"reads": "events", "half_life": 5.0, "null": 1.0},
     "mean": TIMED | {"half_life": 50.0, "null": 5.0, "change": {"false_alarm_every": 10}},
+    "classifier": {"learner": ["perceptron", "logistic"], "combine": "grading", "alarms": {"a": {"above": 0.4}}},
     "track": {"alarms": {"east": {"of": "x", "above": 5}}},
 }
 
@@ -115,7 +120,7 @@ def test_a_bad_value_changes_nothing(kind, junk):
 
 def test_a_reset_key_starts_afresh(kind):
     subject, (message,) = fresh(kind), stream(kind, 1)
-    message = message | {"message_id": None}
+    message = message | {"message_id": None, "label": None}
     (first,) = subject.feed(message)
     assert sum(map(len, subject.reset("main", message["key"]))) == 1
     assert not subject.pipelines["main"].keys

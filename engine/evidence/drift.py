@@ -15,6 +15,18 @@ _PROBABILITY, _FAST, _SLOW, _SURPRISE = range(FIRST_COLUMN, FIRST_COLUMN + 4)
 
 
 @inline
+def chance(p: Ref) -> float:
+    return float(0.5 * (p[0] + p[1]))
+
+
+@inline
+def adapt(p: Ref, rates: Ref, bit: float) -> None:
+    """Packed files are coded by this arithmetic, so it cannot change."""
+    p[0] += rates[0] * (bit - p[0])
+    p[1] += rates[1] * (bit - p[1])
+
+
+@inline
 def _check(store: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
     return Reason.ACCEPTED
 
@@ -25,15 +37,14 @@ def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> Non
     for sensor in range(node.sensor, node.sensor_stop):
         bit = value_of(inbox, node.values, sensor, VALUE)
         if bit >= 0.0:
-            estimate[_SURPRISE] = bits = bits - math.log2(max(abs(1.0 - bit - 0.5 * (p[0] + p[1])), 1e-300))
-            for i in range(2):
-                p[i] += store.rates[i] * (bit - p[i])
+            estimate[_SURPRISE] = bits = bits - math.log2(max(abs(1.0 - bit - chance(p)), 1e-300))
+            adapt(p, store.rates, bit)
 
 
 @inline
 def _report(store: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
     p = state.numbers
-    estimate[_PROBABILITY], estimate[_FAST], estimate[_SLOW] = 0.5 * (p[0] + p[1]), p[0], p[1]
+    estimate[_PROBABILITY], estimate[_FAST], estimate[_SLOW] = chance(p), p[0], p[1]
     return 0.0
 
 

@@ -19,7 +19,7 @@ from kalmix.engine.inbox import value_of
 from kalmix.engine.reasons import Reason
 from kalmix.engine.switching import Switching, transition
 
-VALUE, RATIO = range(2)
+VALUE, RATIO, LIKELIHOODS = range(3)  # the last is the first of one for each hypothesis
 
 # After the weights, a state holds these for each sensor.
 _PARTS = ("share", "value", "ratio", "time", "due")
@@ -29,6 +29,7 @@ _GRACE = 1.5  # a report is missed once this many of its periods have passed
 _MOST_STEPS = 256  # a longer silence is taken in lumps
 _STALE_CLOCK = 30 * 86400.0
 _WORTH_PUBLISHING = 0.002
+_LEAST_LIKELIHOOD = 1e-3  # so that one overconfident answer cannot settle a belief
 
 
 @inline
@@ -131,9 +132,32 @@ def _is_superseded(last: float, time: float, arrival: float, margin: float) -> b
 
 
 @inline
+def _given_logs(store: Ref, inbox: Ref, values: Ref, sensor: int) -> int:
+    """Set `store.logs` to the log likelihoods that a message itself holds, and count them."""
+    found = 0
+    for h in range(store.count if store.takes_likelihoods else 0):
+        likelihood = value_of(inbox, values, sensor, LIKELIHOODS + h)
+        found += not math.isnan(likelihood)
+        store.logs[h] = math.log(max(likelihood, _LEAST_LIKELIHOOD))
+    return found
+
+
+@inline
+def _novelty(numbers: Ref, at: int, time: float, independent_after: float) -> float:
+    """The share of an event that is new, so that a belief does not depend on how often a sensor repeats itself."""
+    since = time - numbers[at + _TIME]
+    if -independent_after < since < 0.0:
+        return 0.0
+    numbers[at + _TIME] = time
+    return min(abs(since) / independent_after, 1.0) if independent_after else 1.0
+
+
+@inline
 def _check(store: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
     for sensor in range(message.sensor, message.sensor_stop):
         value, ratio = value_of(inbox, message.values, sensor, VALUE), value_of(inbox, message.values, sensor, RATIO)
+        if 0 < _given_logs(store, inbox, message.values, sensor) < store.count:
+            return Reason.INCOMPLETE
         if math.isnan(value) and math.isnan(ratio):
             continue
         find_logs(store, sensor, value, ratio)
@@ -163,13 +187,17 @@ def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> Non
         _coast(store, inbox, state, node.time)
     for sensor in range(node.sensor, node.sensor_stop):
         value, ratio = value_of(inbox, node.values, sensor, VALUE), value_of(inbox, node.values, sensor, RATIO)
-        if math.isnan(value) and math.isnan(ratio):
+        given = _given_logs(store, inbox, node.values, sensor)
+        if math.isnan(value) and math.isnan(ratio) and not given:
             continue
         at, settings = store.count + sensor * _EACH, store.sensors[sensor]
         numbers[at + _DUE] = node.time + _GRACE * settings.every
         if not settings.is_state:
-            find_logs(store, sensor, value, ratio)
-            numbers[at + _SHARE] += _weigh(store, numbers, 0, 1.0)
+            if not given:
+                find_logs(store, sensor, value, ratio)
+            numbers[at + _SHARE] += _weigh(
+                store, numbers, 0, _novelty(numbers, at, own_time, settings.independent_after)
+            )
         elif not 0.0 < numbers[at + _TIME] - own_time <= store.lateness:  # else a newer report has replaced it
             numbers[at + _VALUE], numbers[at + _RATIO], numbers[at + _TIME] = value, ratio, own_time
 
@@ -208,6 +236,7 @@ _STORE = store_dtype(
     last_dt=FLOAT,
     switches=INT,
     expects=INT,
+    takes_likelihoods=INT,
     growth=table(FLOAT),
 )
 
@@ -232,6 +261,7 @@ class Hypotheses(Beliefs):
         self.headline = f"posterior.{next(iter(prior))}"
         self._hypotheses, self._witnesses, self._words = list(prior), witnesses, list(words)
 
+        store["takes_likelihoods"] = (common.inbox.wiring()[0] >= LIKELIHOODS).any()
         scales = [witness.every * 4 for witness in witnesses if witness.every < math.inf]
         store["expects"], store["switches"] = bool(scales), switching is not None
         scales += [1 / abs(rate) for rate in growth if rate]

@@ -13,7 +13,7 @@ from kalmix.engine.estimator import Floats
 WORDS, BINS, NORMAL = range(3)
 WITHDRAWN, SILENT = -1e300, -2e300  # values that say nothing, and that stand for a report that did not come
 
-_SENSOR = struct(form=INT, is_state=INT, every=FLOAT, first=INT, rows=INT)
+_SENSOR = struct(form=INT, is_state=INT, every=FLOAT, independent_after=FLOAT, first=INT, rows=INT)
 FIELDS = {"sensors": table(_SENSOR), "rows": table(array(FLOAT, 0)), "count": INT, "logs": table(FLOAT)}
 
 
@@ -28,6 +28,7 @@ class Witness:
     is_state: bool
     every: float  # infinity where no report is expected
     silence: Sequence[float]
+    independent_after: float  # seconds; an event that comes sooner after the last counts for that much less
 
 
 def write_sensors(store: Memory, witnesses: Sequence[Witness], count: int) -> None:
@@ -38,7 +39,14 @@ def write_sensors(store: Memory, witnesses: Sequence[Witness], count: int) -> No
         block[0, :count] = np.log(witness.silence)
         block[1:, :count] = witness.rows if witness.form == NORMAL else np.log(witness.rows)
         block[1 : 1 + len(witness.edges), count] = witness.edges
-        sensors[index] = witness.form, witness.is_state, witness.every, first, len(witness.rows)
+        sensors[index] = (
+            witness.form,
+            witness.is_state,
+            witness.every,
+            witness.independent_after,
+            first,
+            len(witness.rows),
+        )
         blocks.append(block)
         first += len(block)
     store.bind("sensors", sensors)

@@ -45,7 +45,7 @@ def _checked_zone(zone: str) -> str:
     return zone
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
@@ -53,10 +53,10 @@ class Source(Section):
     """Where in a message one of our fields is, and how it is written."""
 
     name: str | None = Field(None, alias="from", min_length=1)
-    topic: Annotated[list[int], BeforeValidator(_listed, int | list[int])] | None = None
+    topic: Annotated[list[int], BeforeValidator(listed, int | list[int])] | None = None
     unit: str | None = None
     scale: Positive = 1.0
-    missing: Annotated[list[float | str], BeforeValidator(_listed, float | str | list[float | str])] = Field(
+    missing: Annotated[list[float | str], BeforeValidator(listed, float | str | list[float | str])] = Field(
         default_factory=list
     )
     anticlockwise: bool = False
@@ -89,6 +89,7 @@ class PipelineBase(Section):
     quantities: ClassVar[tuple[str, ...]]  # the fields that this kind reads, beside the envelope
 
     subscribe: Filters | None = None
+    follows: str | None = None
     publish: Template | None = None
     fields: Fields = Field(default_factory=dict)
     publish_events: Template | None = None
@@ -107,12 +108,15 @@ class PipelineBase(Section):
         if reserved := {"change", "misfit"} & set(self.alarms):
             raise EntryError(f"alarms.{reserved.pop()}", "that is the name of a built-in event; choose another")
         for entry, fields in owners.items():
-            require_known(entry, fields, ENVELOPE + self.quantities, "field")
+            require_known(entry, fields, self.field_names(), "field")
             if "sensor" in fields and entry != "fields":
                 raise EntryError(f"{entry}.sensor", "belongs in the pipeline's `fields`")
             for name, source in fields.items():
                 source.check_suits(f"{entry}.{name}", name)
         return self
+
+    def field_names(self) -> tuple[str, ...]:
+        return ENVELOPE + self.quantities
 
     def essence(self) -> dict[str, object]:
         """What a stored belief depends on for its meaning. If any of this changes, the belief cannot be kept."""

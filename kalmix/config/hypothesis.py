@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
@@ -25,6 +25,7 @@ class EvidenceSensor(SensorBase):
     normal: dict[str, Normal] | None = None
     every: Seconds | None = None
     silence: dict[str, Probability] | None = None
+    independent_after: Annotated[float, Field(ge=0, le=1e15)] | None = None
 
     @model_validator(mode="after")
     def _check_form(self) -> "EvidenceSensor":
@@ -34,6 +35,8 @@ class EvidenceSensor(SensorBase):
             raise EntryError("bins", "needs rising edges, one between each two entries of `likelihood`")
         if (self.every is None) != (self.silence is None):
             raise ValueError("`every` and `silence` go together: the expected period, and the likelihood of no report")
+        if self.independent_after and self.reports == "state":
+            raise EntryError("independent_after", "is for events; a state's reports never pile up")
         if len({word.strip().lower() for word in self.likelihood}) < len(self.likelihood):
             raise EntryError("likelihood", "has two values that differ only in letter case")
         return self
@@ -46,7 +49,7 @@ class Growth(Section):
 
 
 class HypothesisPipeline(EvidenceBase):
-    quantities = ("value", "likelihood_ratio")
+    quantities = ("value", "likelihood_ratio", "likelihood")
 
     kind: Literal["hypothesis"]
     prior: dict[str, Probability] = Field(min_length=2)

@@ -3,12 +3,14 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import Field, ValidationError, model_validator
 
 from kalmix.adapters.topics import can_meet
+from kalmix.config.classifier import ClassifierPipeline
 from kalmix.config.evidence import (
     CategoricalPipeline,
     DriftPipeline,
@@ -32,6 +34,7 @@ PipelineConfig = (
     | MeanPipeline
     | DriftPipeline
     | LossPipeline
+    | ClassifierPipeline
 )
 Model = TypeVar("Model", bound=Section)
 KINDS = [get_args(model.model_fields["kind"].annotation)[0] for model in get_args(PipelineConfig)]
@@ -47,6 +50,24 @@ class Config(Section):
 
     def shown_at_home(self) -> bool:
         return any(pipeline.shown_at_home() for pipeline in self.pipelines.values())
+
+    def followers(self) -> list[str]:
+        """The pipelines that follow another, each after the one that it follows."""
+        leaders = {name: [each.follows] for name, each in self.pipelines.items() if each.follows is not None}
+        return [name for name in TopologicalSorter(leaders).static_order() if name in leaders]
+
+    @model_validator(mode="after")
+    def _check_followers(self) -> "Config":
+        for name, pipeline in self.pipelines.items():
+            if pipeline.follows is not None and pipeline.follows not in self.pipelines:
+                problem = f"unknown pipeline `{pipeline.follows}`; {nearest(pipeline.follows, self.pipelines)}"
+                raise EntryError(f"pipelines.{name}.follows", problem)
+        try:
+            self.followers()
+        except CycleError as error:
+            cycle = error.args[1]
+            raise EntryError(f"pipelines.{cycle[0]}.follows", f"makes a cycle: {' -> '.join(cycle)}") from None
+        return self
 
     @model_validator(mode="after")
     def _check_sources(self) -> "Config":

@@ -18,7 +18,7 @@ ABSENT, BAD = math.nan, math.inf
 NO_REPORT = ("unknown", "unavailable")
 YES = ("true", "1", "on", "yes")
 NO = ("false", "0", "off", "no")
-_BLANKS = frozenset({"", "null", "none", "na", "n/a", "#n/a", "-", *NO_REPORT})
+BLANKS = frozenset({"", "null", "none", "na", "n/a", "#n/a", "-", *NO_REPORT})
 _PLAIN = {float, int, type(None)}
 
 
@@ -69,7 +69,7 @@ class NumberReader:
             number = float(cell.replace("\u2212", "-") if isinstance(cell, str) else cell)
         except (ValueError, OverflowError):
             word = str(cell).strip()
-            return ABSENT if word.lower() in _BLANKS or word in self.missing else self._other(cell)
+            return ABSENT if word.lower() in BLANKS or word in self.missing else self._other(cell)
         if number in self.missing or (isinstance(cell, str) and cell.strip() in self.missing):
             return ABSENT
         return float(self._scaled(number)) if math.isfinite(number) else BAD
@@ -151,6 +151,14 @@ class ReportReader(NumberReader):
         return self.nothing if isinstance(cell, str) and cell.strip().lower() in NO_REPORT else super().cell(cell)
 
 
+@dataclass(frozen=True)
+class FeatureReader(NumberReader):
+    """A number, or a truth value as 1 or 0."""
+
+    def _other(self, cell: Any) -> float:
+        return FLAG.cell(cell)
+
+
 @dataclass(frozen=True, eq=False)
 class WordReader:
     codes: Mapping[str, float]  # by word, in lower case
@@ -182,7 +190,7 @@ def _each(reader: Reader, cells: Cells, nan_is_absent: bool) -> Floats:
 
 
 FLAG = WordReader(
-    dict.fromkeys(_BLANKS, ABSENT)
+    dict.fromkeys(BLANKS, ABSENT)
     | dict.fromkeys(NO_REPORT, -1.0)
     | dict.fromkeys((*YES, "success"), 1.0)
     | dict.fromkeys((*NO, "failure"), 0.0),

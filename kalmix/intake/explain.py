@@ -12,6 +12,7 @@ from kalmix.intake.scans import MOST_DETECTIONS, is_array
 
 _INCOMPLETE = {
     "track": "it lacks `lat` or `lon`, its `waveform`, or its moving sensor's place; or it is a scan with no `origin`",
+    "hypothesis": "`likelihood` needs a number for every hypothesis",
     "proportion": "`successes` and `trials` go together",
     "rate": "`count` and `exposure` go together; for bare events or a running counter, see `reads`",
 }

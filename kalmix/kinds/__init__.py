@@ -5,7 +5,7 @@ from typing import Any
 
 from kalmix.engine.estimator import Estimator
 from kalmix.intake.plan import Plan
-from kalmix.kinds import evidence, hypothesis, track
+from kalmix.kinds import classifier, evidence, hypothesis, track
 
 BUILDERS: dict[str, Callable[[Any], tuple[Plan, Estimator]]] = {
     "track": track.build,
@@ -16,4 +16,5 @@ BUILDERS: dict[str, Callable[[Any], tuple[Plan, Estimator]]] = {
     "mean": evidence.build_mean,
     "drift": evidence.build_drift,
     "loss": evidence.build_loss,
+    "classifier": classifier.build,
 }

@@ -10,7 +10,7 @@ import orjson
 from kalmix.config.service import Topics
 from kalmix.pipeline import Pipeline
 
-_PROBABILITIES = ("hypothesis", "proportion", "categorical", "drift", "loss")
+_PROBABILITIES = ("hypothesis", "proportion", "categorical", "drift", "loss", "classifier")
 
 
 def _identifier(*names: str) -> str:

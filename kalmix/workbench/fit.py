@@ -41,8 +41,8 @@ def fit(config: Path, inputs: Sequence[Path], output: Path, label: str = "label"
     records, fitted = _sample(engine, inputs, label), False
     for name, pipeline in engine.config.pipelines.items():
         own = [record for record in records if record.get("pipeline") in (name, None, "")]
-        if pipeline.kind not in ("track", "hypothesis") or not own:
-            print(f"{name}: left as it is; only a track or a hypothesis with messages can be fitted")
+        if pipeline.kind not in ("track", "hypothesis") or pipeline.follows or not own:
+            print(f"{name}: left as it is; only a track or a hypothesis with its own messages can be fitted")
             continue
         names = dict.fromkeys(field for record in own for field in record)
         table = Columns({field: [record.get(field) for record in own] for field in names}, len(own), True)

@@ -210,6 +210,6 @@ def score(estimates: list[Record], truth: list[Record], cutoff: float = 500.0) -
             figures |= {field: float(np.nanmean(column))} if np.isfinite(column).any() else {}  # type: ignore[dict-item]
         if places and own[0].get("status"):
             figures |= _tracks(own, places, cutoff)
-        elif labels and own[0].get("log_odds") not in ("", None):
+        elif labels and any(own[0].get(name) not in ("", None) for name in ("log_odds", "labels")):
             figures |= _beliefs(own, labels)
     return scores

@@ -1,0 +1,1 @@
+"""Discrete evidence logs in few bytes."""
