@@ -76,6 +76,10 @@ class Decisions:
         if sensors:
             self.event_layout["sensor"] = Choice(SENSOR, tuple(sensors))
 
+    def leave_alone(self, estimate: list[float]) -> bool:
+        """Whether `decide` would add nothing to it."""
+        return not (self._bands or self._names or (self._sensors and estimate[self._width] >= 0))
+
     def decide(self, estimates: Floats, slots: int) -> tuple[Floats, Floats | None]:
         """The estimates with their decisions and without private columns, and any events."""
         found: list[NDArray[np.generic]] = []

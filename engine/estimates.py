@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kalmix.engine.compiled.jit import kernel
 from kalmix.engine.estimator import TIME, Choice, Floats, Layout, Shape
 
 
@@ -58,8 +59,21 @@ class Estimates:
             elif isinstance(shape, int):
                 table[name] = self.numbers[:, shape]
             else:
-                table[name] = self.numbers.take(np.array(shape), axis=1)
+                columns = np.array(shape)
+                run = slice(columns.flat[0], columns.flat[0] + columns.size)
+                is_run = (np.diff(columns.ravel()) == 1).all()
+                table[name] = self.numbers[:, run if is_run else columns].reshape(len(self), *columns.shape)
         return table
+
+
+@kernel
+def gather(numbers: Floats, columns: NDArray[np.int64], out: Floats, start: int) -> None:
+    """Some columns, as rows of `out` from `start` on, a tile at a time."""
+    for first in range(0, len(numbers), 64):
+        for at in range(len(columns)):
+            column, target = np.uintp(columns[at]), out[at, start:]
+            for row in range(first, min(first + 64, len(numbers))):
+                target[np.uintp(row)] = numbers[np.uintp(row), column]
 
 
 def joined(blocks: Sequence[Estimates]) -> Estimates:

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kalmix.engine.compiled.jit import inline, kernel
+from kalmix.engine.compiled.jit import Direct, inline, kernel
 from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Memory, Ref, array, struct, table
 from kalmix.engine.estimator import Floats
 from kalmix.engine.reasons import Reason
 
 ANY_SENSOR = -1
+UNKNOWN = -2  # a sensor or a key that cannot be read
 NO_COLUMN = -1
 MOST_FIELDS = 28
+_ENVELOPE = ("time", "arrival", "slot", "sensor")
+_TILE = 64  # messages filled at a time, which stay in the nearest cache
 _LATEST_SECONDS = 1e11  # the year 5138: a larger time can only be in ms, us or ns
 
 
@@ -66,6 +69,7 @@ _INBOX = struct(
     needs_time=INT,
     untimed=INT,  # messages so far, while none has had a time
     last_time=FLOAT,
+    staged=table(array(FLOAT, 0)),  # a row for each of `_ENVELOPE`, and then for each column
 )
 
 
@@ -79,24 +83,61 @@ class Inbox:
         self.memory = memory = Memory(_INBOX)
         memory.bind("sensors", rows)
         memory.bind("messages", np.zeros(1, message_dtype(columns)))
+        memory.bind("staged", np.zeros((len(_ENVELOPE) + columns, 1)))
+        self._given = np.zeros(len(_ENVELOPE) + columns, bool)
+        self._count, self._screen, self._fill = memory.word("count"), Direct(_screen), Direct(_fill)
+        self.words = memory.tables["messages"].view(np.int64).data  # of the messages
         memory["sensor_count"], memory["columns"], memory["last_time"] = len(sensors), columns, math.nan
         memory["guess_time_unit"], memory["needs_time"] = guess_time_unit, needs_time
         self.count = 0
         self.scans: dict[int, Floats] = {}  # by row
         self._sensors, self.is_context = sensors, np.ones(columns, bool)
         self.is_context[[field.column for fields in sensors for field in fields if field.is_reading]] = False
+        # Most feeds never say where their sensors are. Context at the end of a sensor's fields rests until it is used.
+        self._resting = set(np.flatnonzero(self.is_context).tolist())
+        rows["count"] = [
+            max((at + 1 for at, field in enumerate(own) if field.is_reading), default=0) for own in sensors
+        ]
+
+    def expect(self, column: int | None = None) -> None:
+        """Before a message with a value in that column, or in any."""
+        if column is None or column in self._resting:
+            self._resting.clear()
+            self.memory.tables["sensors"]["count"] = list(map(len, self._sensors))
 
     def fields_of(self, sensor: int) -> Sequence[Field]:
         return self._sensors[sensor]
 
     def twin(self) -> "Inbox":
         """For messages that the estimator makes itself."""
-        return Inbox(self._sensors, self.columns, guess_time_unit=False, needs_time=True)
+        twin = Inbox(self._sensors, self.columns, guess_time_unit=False, needs_time=True)
+        twin.expect()
+        return twin
 
     def open(self, count: int) -> NDArray[Any]:
         """Rows for the next batch, to be filled with time, arrival, slot, sensor, reason and values."""
         self.memory["count"] = self.count = count
-        return self.memory.reserve("messages", count)[:count]
+        messages = self.memory.reserve("messages", count)
+        self.words = messages.view(np.int64).data
+        return messages[:count]
+
+    def open_one(self) -> memoryview:
+        self.memory.words[self._count] = self.count = 1
+        self.scans = {}
+        return self.words
+
+    def fill(self, count: int, columns: Sequence[Any]) -> tuple[NDArray[Any], bool]:
+        """Open a batch from `_ENVELOPE` and the values, None where absent. Says too whether any could not be read."""
+        messages = self.open(count)
+        if self.memory.tables["staged"].shape[1] < count:
+            self.memory.bind("staged", np.empty((len(columns), 2 * count + 8)))
+        staged = self.memory.tables["staged"]
+        for index, column in enumerate(columns):
+            if column is not None:
+                staged[index, :count] = column
+                self.expect(index - len(_ENVELOPE))
+        self._given[:] = [column is not None for column in columns]
+        return messages, self._fill.call(self.memory, self._given)
 
     def wiring(self) -> NDArray[np.int64]:
         """Which column feeds which quantity of which sensor."""
@@ -108,7 +149,26 @@ class Inbox:
 
     def screen(self) -> None:
         """Settle each message's time and sensors, and reject what no estimator should see."""
-        _screen(self.memory)
+        self._screen.call(self.memory)
+
+
+@kernel
+def _fill(inbox: Ref, given: NDArray[np.bool_]) -> bool:
+    staged, unread = inbox.staged, False
+    for first in range(0, inbox.count, _TILE):
+        stop = min(first + _TILE, inbox.count)
+        for row in range(first, stop):
+            message, slot, sensor = inbox.messages[row], int(staged[2][row]), int(staged[3][row])
+            message.time, message.arrival = staged[0][row], staged[1][row] if given[1] else math.nan
+            message.slot, message.sensor, message.is_scan = slot, sensor, 0
+            reason = Reason.UNKNOWN_SENSOR.value if sensor == UNKNOWN else 0
+            message.reason = Reason.BAD_KEY.value if slot == UNKNOWN else reason
+        for column in range(inbox.columns):
+            source, is_given = staged[len(_ENVELOPE) + column], given[len(_ENVELOPE) + column]
+            for row in range(first, stop):
+                inbox.messages[row].values[column] = value = source[row] if is_given else math.nan
+                unread |= abs(value) == math.inf
+    return unread
 
 
 @inline

@@ -13,17 +13,19 @@ import orjson
 from numpy.typing import NDArray
 
 from kalmix.adapters.json_writer import JsonWriter
-from kalmix.adapters.tables import Batch, Cells, Columns, Records, Rejection
+from kalmix.adapters.tables import Batch, Records, Rejection
 from kalmix.config import Config, PipelineConfig, load_config, parse_config
 from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import Floats, Snapshot
 from kalmix.engine.inbox import all_in_seconds
 from kalmix.engine.reasons import Reason
 from kalmix.errors import ConfigError, nearest
+from kalmix.express import Express
 from kalmix.following import NO_MESSAGES, NO_ROUTE, Route, check_wiring, follow
 from kalmix.outcome import Outcome
 from kalmix.pipeline import Pipeline
 from kalmix.routing import Router
+from kalmix.table import Gathered, as_columns
 
 _TABLE_CHUNK = 4096  # rows at a time, so that a chunk's messages and estimates stay in the processor's cache
 
@@ -53,6 +55,8 @@ class Engine:
         for follower, leader in self._followers.items():
             check_wiring(self.pipelines[follower], self.pipelines[leader])
         self._json = JsonWriter()
+        first, *others = self.pipelines.values()
+        self._express = Express(first) if first.reads_plainly and not others else None
         self.subscribes_to = self._router.subscribes_to
 
     @property
@@ -77,6 +81,16 @@ class Engine:
 
     def feed(self, message: Mapping[str, Any]) -> list[dict[str, Any]]:
         """The estimates that one message leads to, as they would be published."""
+        express = self._express
+        if express and type(message) is dict and (numbers := express.take(message)) is not None:
+            if estimate := express.plain_estimate(numbers, self.seq + 1):
+                self.seq += 1
+                self.tally.accepted += 1
+                self.tally.estimates += 1
+                return [estimate]
+            outcome = Outcome(Batch(Records([message])), [express.pipeline.collect(numbers)])
+            outcome.add(express.pipeline, None, express.pipeline.plan.inbox.open(1))
+            return list(map(orjson.loads, self._json.lines(self._conclude(outcome).estimates)))
         if isinstance(message, Mapping):
             batch = Batch(Records([dict(message)]))
         else:
@@ -93,26 +107,12 @@ class Engine:
         chain = [chosen := self.pipelines[pipeline or next(iter(self.pipelines))]]
         while leader := chain[-1].config.follows:
             chain.append(self.pipelines[leader])
-        table, router = _as_columns(columns), Router(chain)
-        numbers, keys, rows, seq, stop = np.empty((0, 0)), [], [], [], 0
+        table, router = as_columns(columns), Router(chain)
+        gathered = Gathered(chosen.decisions.layout, len(table))
         for start in range(0, max(len(table), 1), _TABLE_CHUNK):
             blocks = self._process(Batch(table.take(slice(start, start + _TABLE_CHUNK))), router).estimates
-            block = next(each for each in blocks if each.pipeline == chosen.name)
-            stop += len(block)
-            if stop > len(numbers) or start == 0:
-                numbers, filled = (
-                    np.empty((stop + 2 * len(table), block.numbers.shape[1])),
-                    numbers[: stop - len(block)],
-                )
-                numbers[: len(filled), : filled.shape[1]] = filled
-            numbers[stop - len(block) : stop] = block.numbers
-            keys.append(block.keys)
-            rows.append(block.rows + start)
-            seq.append(block.seq)
-        whole = Estimates(
-            chosen.name, block.layout, numbers[:stop], np.concatenate(keys), np.concatenate(rows), np.concatenate(seq)
-        )
-        return whole.columns() | {"row": whole.rows}
+            gathered.add(next(block for block in blocks if block.pipeline == chosen.name), start)
+        return gathered.columns()
 
     def process(self, batch: Batch) -> Outcome:
         return self._process(batch, self._router)
@@ -177,11 +177,13 @@ class Engine:
             outcome.add(pipeline, rows, messages)
         if self._followers:
             self._feed_followers(outcome, routes, offered, math.nan)
-        self._number(outcome.estimates)
+        return self._conclude(outcome)
 
-        accepted = len(batch) - int(np.count_nonzero(outcome.reasons))
+    def _conclude(self, outcome: Outcome) -> Outcome:
+        self._number(outcome.estimates)
+        accepted = len(outcome.batch) - int(np.count_nonzero(outcome.reasons))
         self.tally.accepted += accepted
-        if accepted < len(batch) or outcome.strays:
+        if accepted < len(outcome.batch) or outcome.strays:
             self._count_rejections(outcome)
         return outcome
 
@@ -238,15 +240,3 @@ def _misfit(old: PipelineConfig, new: PipelineConfig | None) -> str | None:
         f"{name}: {was} before, {now.get(name)} now" for name, was in old.essence().items() if now.get(name) != was
     )
     return next(changes, None)
-
-
-def _as_columns(frame: Any) -> Columns:
-    names = getattr(frame, "column_names", None) or getattr(getattr(frame, "dtype", None), "names", None)
-    columns: dict[str, Cells] = {}
-    for name in names or getattr(frame, "columns", frame):
-        cells = frame[name]
-        columns[str(name)] = cells if isinstance(cells, list | tuple) else np.asarray(cells)
-    lengths = {name: len(cells) if getattr(cells, "ndim", 1) else None for name, cells in columns.items()}
-    if len(set(lengths.values())) > 1 or None in lengths.values():
-        raise ValueError(f"the columns must be arrays of one length, not {lengths}")
-    return Columns(columns, next(iter(lengths.values()), 0) or 0, nan_is_absent=True)

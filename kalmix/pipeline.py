@@ -18,11 +18,11 @@ from kalmix.engine.reasons import Reason
 from kalmix.engine.tracking.fit import MISFIT_COLUMNS
 from kalmix.intake.cells import as_text
 from kalmix.intake.ids import MessageIds
-from kalmix.intake.keys import UNKNOWN, Keys, Sensors
+from kalmix.intake.keys import Keys, Sensors
 from kalmix.intake.plan import Column
 from kalmix.intake.scans import read_scans
 from kalmix.intake.view import View
-from kalmix.kinds import BUILDERS
+from kalmix.kinds import build
 from kalmix.kinds.decisions import decisions_for
 
 Address = tuple[int, str]  # the sensor and the key that a topic implies
@@ -38,7 +38,7 @@ def _read(table: View, column: Column) -> Floats | None:
 class Pipeline:
     def __init__(self, name: str, config: PipelineConfig) -> None:
         self.name, self.config = name, config
-        self.plan, self.estimator = BUILDERS[config.kind](config)
+        self.plan, self.estimator = build(config)
         self.decisions = decisions_for(name, config, self.estimator)
         self.keys, self.sensors = Keys(), Sensors(config.sensors)
         self._ids = MessageIds(config.id_horizon)
@@ -50,6 +50,11 @@ class Pipeline:
             field: [(at, name) for at, (name, sensor) in enumerate(config.sensors.items()) if field in sensor.fields]
             for field in ("time", "key", "message_id")
         }
+
+    @property
+    def reads_plainly(self) -> bool:
+        """Whether a message's fields mean the same whatever its sensor, and there is no `when`."""
+        return not (self.config.when or any(self._renamers.values()) or self._clock_biases.any())
 
     def _sensors_of(self, table: View, addresses: Sequence[Address] | None) -> NDArray[np.int64]:
         cells = table.column(self._names["sensor"])
@@ -88,23 +93,20 @@ class Pipeline:
     def feed(self, batch: Batch, addresses: Sequence[Address] | None, offered: bool) -> tuple[Estimates, NDArray[Any]]:
         """The estimates, and the messages as read, with their reasons. An `offered` one may be for another pipeline."""
         table, inbox = View(batch, self.plan.names), self.plan.inbox
-        messages = inbox.open(len(table))
-        messages["sensor"] = sensors = self._sensors_of(table, addresses)
-        messages["slot"] = slots = self._slots(table, sensors, addresses)
-        messages["time"] = self._times(table, batch.stamps, sensors)
-        messages["arrival"] = math.nan if batch.arrivals is None else batch.arrivals
-        reasons = np.where(sensors == UNKNOWN, Reason.UNKNOWN_SENSOR.value, 0)
-        messages["reason"] = np.where(slots == UNKNOWN, Reason.BAD_KEY.value, reasons)
+        sensors = self._sensors_of(table, addresses)
+        envelope = (
+            self._times(table, batch.stamps, sensors),
+            batch.arrivals,
+            self._slots(table, sensors, addresses),
+            sensors,
+        )
+        messages, unread = inbox.fill(len(table), [*envelope, *(_read(table, column) for column in self.plan.columns)])
         for name, wanted in self.config.when.items():
             cells = table.column(name)
             others = slice(None) if cells is None else [as_text(cell) != as_text(wanted) for cell in cells]
             messages["reason"][others] = Reason.IGNORED
-        values = messages["values"]
-        for index, column in enumerate(self.plan.columns):
-            numbers = _read(table, column)
-            values[:, index] = math.nan if numbers is None else numbers
-        messages["is_scan"] = False
-        if self.config.kind == "track":
+        inbox.scans = {}
+        if unread and self.config.kind == "track":
             inbox.scans = read_scans(self.plan, table, self._texts(table, "key", sensors), messages)
         inbox.screen()
         if self._clock_biases.any():  # after the screen, which has put the times in seconds and settled the sensors
@@ -121,18 +123,18 @@ class Pipeline:
             messages["reason"][unnamed & (messages["readings"] == 0) & (messages["reason"] == 0)] = Reason.NO_READING
         ids = self._texts(table, "message_id", sensors)
         marked = [] if ids is None else self._ids.mark(messages, self.keys.names[messages["slot"].clip(0)], ids)
-        estimates = self._collect(self.estimator.feed(self.keys))
+        estimates = self.collect(self.estimator.feed(self.keys))
         self._ids.spend(messages, marked)
         return estimates, messages
 
     def tick(self, seconds: float, now: float) -> Estimates:
-        return self._collect(self.estimator.tick(seconds, now))
+        return self.collect(self.estimator.tick(seconds, now))
 
     def reset(self, key: str) -> list[Estimates]:
         if key not in self.keys:
             return []
         self.keys.fresh.append(self.keys[key])
-        return [replace(self._collect(self.estimator.forget(self.keys[key])), are_last=True)]
+        return [replace(self.collect(self.estimator.forget(self.keys[key])), are_last=True)]
 
     def snapshot(self) -> Snapshot:
         inbox = self.plan.inbox.memory
@@ -153,24 +155,28 @@ class Pipeline:
         self.keys = Keys(names["keys"])
         self._ids.restore(names["ids"], {old: now.index(name) for old, name in enumerate(was) if name in now})
         inbox["untimed"], inbox["last_time"] = names["untimed"], snapshot["last_time"]
+        self.plan.inbox.expect()  # the stored messages and sensors may use any field
         self.feed(Batch(Records([])), None, False)  # which shows the estimator its keys, before any tick
 
     def restate(self) -> Estimates:
-        return self._collect(self.estimator.restate())
+        return self.collect(self.estimator.restate())
 
     def no_estimates(self) -> Estimates:
-        return self._collect(np.empty((0, self.estimator.width + MISFIT_COLUMNS)))
+        return self.collect(np.empty((0, self.estimator.width + MISFIT_COLUMNS)))
 
     def _block(self, layout: Layout, numbers: Floats) -> Estimates:
-        keys, rows = self.keys.names[numbers[:, SLOT].astype(np.intp)], numbers[:, ROW].astype(np.int64)
+        keys, rows = self.keys.names.take(numbers[:, SLOT].astype(np.intp)), numbers[:, ROW].astype(np.int64)
         return Estimates(self.name, layout, numbers, keys, rows, seq=rows)  # the engine numbers them
 
-    def _collect(self, numbers: Floats) -> Estimates:
+    def collect(self, numbers: Floats) -> Estimates:
         numbers, events = self.decisions.decide(numbers, self.keys.slots)
         estimates = self._block(self.decisions.layout, numbers)
         if events is not None:
             estimates.events = self._block(self.decisions.event_layout, events)
-        vacant = self.estimator.vacant(self.keys.fresh)
-        self.keys.release(vacant)
-        self.decisions.release(vacant)
+        self.release_vacant()
         return estimates
+
+    def release_vacant(self) -> None:
+        if (vacant := self.estimator.vacant(self.keys.fresh)) or self.keys.fresh:
+            self.keys.release(vacant)
+            self.decisions.release(vacant)

@@ -4,12 +4,14 @@ import copy
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -73,14 +75,19 @@ def _compiled(function: Function, **options: Any) -> Function:
     return cast(Function, dispatcher)
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import all that it can compile, SciPy included, which is a third of a warm start."""
+        return self._load_overload(signature, context)
+
+
 def _cached(function: Function, options: dict[str, Any]) -> Function:
     theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE  # read once, as the function is decorated
-    try:
-        return _compiled(function, cache=True, **options)
-    except RuntimeError:  # nowhere is writable: compile at each start
-        return _compiled(function, **options)
-    finally:
-        numba.config.CACHE_DIR = theirs
+    dispatcher: Any = _compiled(function, **options)
+    with suppress(RuntimeError):  # nowhere is writable: compile at each start
+        dispatcher._cache = _Cache(function)
+    numba.config.CACHE_DIR = theirs
+    return cast(Function, dispatcher)
 
 
 def announce_compiling(say: Callable[[], object]) -> None:
@@ -103,6 +110,18 @@ def announce_compiling(say: Callable[[], object]) -> None:
 def kernel(function: Function) -> Function:
     """An entry point that Python calls."""
     return _cached(function, {**_OPTIONS, "no_cfunc_wrapper": True})
+
+
+class Direct:
+    """A kernel for arguments that are always of the same types. numba takes microseconds a call to check them."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        self.call: Callable[..., Any] = self._first_call
+
+    def _first_call(self, *arguments: Any) -> Any:
+        self.call = self._function.compile(tuple(map(numba.typeof, arguments)))
+        return self.call(*arguments)
 
 
 def inline(function: Function) -> Function:

@@ -1,7 +1,7 @@
 """`Lanes`: one float for each of several tracks, held in a SIMD register.
 
 Code written with ordinary arithmetic, `where` and `anywhere` runs on floats and on lanes alike. Every operation is
-plain IEEE arithmetic on each lane by itself, so a result never depends on its lane or on its neighbours.
+IEEE arithmetic on each lane by itself, so a result never depends on its lane or on its neighbours.
 """
 
 import math
@@ -66,16 +66,33 @@ def _define(function: Any, arity: int, operand: Any, result: Any, emit: Callable
 
 
 def _llvm(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, value: Any) -> Any:
-        kind = ir.FunctionType(VECTOR, [VECTOR])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64"), [value])
+    def emit(builder: Any, *values: Any) -> Any:
+        kind = ir.FunctionType(VECTOR, [VECTOR] * len(values))
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64"), values)
 
     return emit
 
 
-for _name, _emit in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+def _sum(negated: bool) -> Callable[..., Any]:
+    """`a + b * c` is fused here, by how it is written. The optimiser might fuse two copies of a loop differently."""
+
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        if getattr(right, "opname", None) != "fmul":
+            return builder.fsub(left, right) if negated else builder.fadd(left, right)
+        first, second = right.operands
+        return _llvm("fmuladd")(builder, builder.fneg(first) if negated else first, second, left)
+
+    return emit
+
+
+for _name, _emit in {
+    "add": _sum(False),
+    "sub": _sum(True),
+    "mul": ir.IRBuilder.fmul,
+    "truediv": ir.IRBuilder.fdiv,
+}.items():
     for _function in (getattr(operator, _name), getattr(operator, "i" + _name)):
-        _define(_function, 2, lanes_type, lanes_type, getattr(ir.IRBuilder, _emit))
+        _define(_function, 2, lanes_type, lanes_type, _emit)
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
     _define(getattr(operator, _name), 2, lanes_type, mask_type, lambda b, x, y, s=_sign: b.fcmp_ordered(s, x, y))
 for _function, _name in ((math.sqrt, "sqrt"), (abs, "fabs"), (np.floor, "floor")):

@@ -61,6 +61,7 @@ class Memory:
         start = -raw.ctypes.data % _ALIGNMENT
         self.whole = raw[start : start + dtype.itemsize].view(dtype).reshape(())
         self.address = self.whole.ctypes.data
+        self.words = raw[start : start + dtype.itemsize].view(np.int64).data  # far quicker than numpy, for one integer
         self._numba_type_ = RefType(dtype)
         self.tables: dict[str, NDArray[Any]] = {}
 
@@ -69,6 +70,14 @@ class Memory:
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.whole[name] = value
+
+    def word(self, *path: str) -> int:
+        """Where in `words` a field is."""
+        dtype, offset = self.whole.dtype, 0
+        for name in path:
+            dtype, own = dtype.fields[name][:2]  # type: ignore[index]
+            offset += own
+        return offset // 8
 
     def bind(self, name: str, rows: NDArray[Any]) -> None:
         """Point a table at an array whose rows are each contiguous, and keep that array alive."""

@@ -7,6 +7,7 @@ from itertools import count
 
 import numpy as np
 
+from kalmix.engine.compiled.jit import Direct
 from kalmix.engine.compiled.struct import Memory
 from kalmix.engine.estimator import FIRST_COLUMN, Floats, Layout, Slots, Snapshot, leaves
 from kalmix.engine.evidence import driver
@@ -17,6 +18,7 @@ from kalmix.engine.silence import EMPTY, NO_SLOT
 
 _LEAP = 30 * 86400.0  # evidence can be sparse, so only a step this long is doubted
 _REFRESHES = 20  # in the quickest time scale
+_SPARE = 128  # messages that there is room for beyond a batch, so that a small one need not check
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Beliefs:
     def __init__(self, store: Memory, common: Common, blank: Sequence[float], layout: Layout, private: int = 0) -> None:
         self._store, self._inbox, self._common, self._slots = store, common.inbox, common, 0
         self._baseline: str | None = None
+        self._room, self._kernel = -1, Direct(driver.advance)
+        self._places = [store.word(name) for name in ("estimate_count", "next_row", "room")]
         self.layout, self.needs_ticks = layout, False
         self.width = 1 + max(leaf if isinstance(leaf, int) else leaf.column for _, leaf in leaves(layout))
         store.bind("keys", np.zeros(1, KEY))
@@ -69,19 +73,22 @@ class Beliefs:
         """Fill in what is worked out for a whole batch at once."""
 
     def _advance(self, count: int, ticking: bool = False, restating: int = 0, forgetting: int = NO_SLOT) -> Floats:
-        store, room = self._store, count + restating + 1
-        reserve_history(store, count)
-        store["estimate_count"] = store["next_row"] = 0
+        store, room, words = self._store, count + restating + 1, self._store.words
+        self._room -= count
+        if self._room < 0:
+            reserve_history(store, count + _SPARE)
+            self._room = _SPARE
+        made, next_row, free = self._places
+        words[made] = words[next_row] = 0
         while True:
-            estimates = store.reserve("estimates", room + 2, int(store["estimate_count"]) + 1)
-            store["room"] = len(estimates) - 2
-            if driver.advance(store, self._inbox.memory, count, ticking, restating, forgetting):
+            estimates = store.reserve("estimates", room + 2, words[made] + 1)
+            words[free] = len(estimates) - 2
+            if self._kernel.call(store, self._inbox.memory, count, ticking, restating, forgetting):
                 break
             room = 2 * len(estimates)
-        estimates = estimates[1 : store["estimate_count"] + 1]
+        estimates = estimates[1 : words[made] + 1]
         if len(estimates):
-            with np.errstate(all="ignore"):  # a flat prior leaves some figures undefined at first; they are left out
-                self._finish(estimates)
+            self._finish(estimates)
         return estimates
 
     def feed(self, keys: Slots) -> Floats:
@@ -100,6 +107,8 @@ class Beliefs:
         return self._advance(0, restating=self._slots)
 
     def vacant(self, slots: list[int]) -> list[int]:
+        if not slots:
+            return slots
         heads = self._store.tables["keys"]["chain"]["head"]
         vacant = [slot for slot in slots if heads[slot] == NONE]
         if self._store["baseline"] in vacant:
@@ -133,6 +142,7 @@ class Beliefs:
             snapshot["fields"], sensors
         )
         restore_history(store, snapshot | {"states": states}, same)
+        self._room = -1
         store.bind("keys", snapshot["keys"].copy())
         store["ledger"], self._slots = snapshot["ledger"], len(snapshot["keys"])
         store["baseline"] = NO_SLOT if self._baseline is None else snapshot["baseline"]

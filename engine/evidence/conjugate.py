@@ -224,6 +224,7 @@ class Conjugate(Beliefs):
         elif spec.half_life:
             self._drifts(spec.half_life, 30 * spec.half_life)
 
+    @np.errstate(all="ignore")  # a flat prior leaves some figures undefined at first; they are left out
     def _finish(self, estimates: Floats) -> None:
         parameters, private = (
             estimates[:, _PARAMETERS : _PARAMETERS + len(self._spec.prior)],

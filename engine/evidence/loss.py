@@ -85,6 +85,7 @@ class Loss(Beliefs):
         store["family"], store["parts"], store["ordered"] = families.MEAN, 3, True
         store["forgetting"], self._spec = math.log(2) / (spec.half_life or math.inf), spec
 
+    @np.errstate(all="ignore")  # figures that are undefined at first are left out
     def _finish(self, estimates: Floats) -> None:
         spec, n = self._spec, estimates[:, _PERIODS]
         estimates[:, _MEAN] = mean = np.where(n > 0, estimates[:, _MEAN], np.nan) * spec.periods_per_year

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kalmix.engine.compiled.jit import inline, kernel
+from kalmix.engine.compiled.jit import Direct, inline, kernel
 from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, struct, table
 from kalmix.engine.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Floats, Layout, Shape, Slots, Snapshot
 from kalmix.engine.inbox import Inbox, is_new
@@ -120,7 +120,7 @@ class Classifier:
             self.width += size
         self.layout: Layout = layout
         self.headline = f"posterior.{spec.classes[0]}"
-        self._inbox, self._slots = inbox, 0
+        self._inbox, self._slots, self._kernel = inbox, 0, Direct(_advance)
         self._model = model = Memory(_MODEL)
         for name in ("features", "standardises", "learning_rate", "smoothing", "takes_marks", "max_keys"):
             model[name] = getattr(spec, name)
@@ -146,7 +146,7 @@ class Classifier:
         model.reserve("keys", keys.slots, self._slots)
         model.reserve("latest", keys.slots, self._slots)
         self._slots = keys.slots
-        return model.reserve("estimates", self._inbox.count)[: _advance(model, self._inbox.memory)]
+        return model.reserve("estimates", self._inbox.count)[: self._kernel.call(model, self._inbox.memory)]
 
     def tick(self, seconds: float, now: float) -> Floats:
         return np.empty((0, self.width))

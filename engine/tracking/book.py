@@ -145,6 +145,7 @@ BOOK = struct(
     sensors=table(SENSOR),
     estimates=table(array(FLOAT, 0)),
     estimate_count=INT,
+    unstarted=INT,  # some of them are blank, because their tracks have no position yet
     width=INT,
     dropped=table(INT),
     dropped_count=INT,

@@ -6,6 +6,7 @@ from kalmix.engine import history, silence
 from kalmix.engine.clock import exposes_wild_head, observe
 from kalmix.engine.compiled.jit import inline, kernel, routine
 from kalmix.engine.compiled.lanes import WIDTH
+from kalmix.engine.compiled.memory import prefetch
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.history import NONE
 from kalmix.engine.inbox import is_new
@@ -37,6 +38,9 @@ def _queue(book: Ref, slot: int, node: int, source: int, target: int, row: int) 
         job.estimate = book.estimate_count
         book.estimate_count += 1
     book.tracks[slot].waiting = 1
+    for offset in range(0, book.states.stride, 64):  # it arrives while the other lanes are being filled
+        prefetch(book.states[source], offset)
+        prefetch(book.states[target], offset)
     return job
 
 
@@ -172,7 +176,7 @@ def advance(bank: Ref, book: Ref, inbox: Ref, first: int, stop: int, ticked: flo
 
     Returns the row to go on from. That is before `stop` after a scan, or when unlabelled tracks are due to be lost.
     """
-    book.estimate_count = 0
+    book.estimate_count = book.unstarted = 0
     run_errands(bank, book, inbox)
     if ending != NO_SLOT:
         _announce(bank, book, inbox, ending, ENDED, 0, 0.0)

@@ -1,15 +1,12 @@
 """The IMM-EKF (Nguyen and Dogancay 2020, section 2.4.3), on a bank that holds one track in each lane."""
 
-import math
-
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.lanes import LANES, Number, anywhere, every_lane, where, with_lane
+from kalmix.engine.compiled.lanes import LANES, WIDTH, Number, anywhere, every_lane, where, with_lane
+from kalmix.engine.compiled.memory import lanes_from, local_like, transpose
 from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Ref, array, struct
 from kalmix.engine.switching import switching_dtype, transition
-from kalmix.engine.tracking.looks import has
 from kalmix.engine.tracking.motion import move
-from kalmix.engine.tracking.sensors import linearise, spread_of
-from kalmix.engine.tracking.spec import READINGS, Motion
+from kalmix.engine.tracking.spec import Motion
 
 
 def bank_dtype(dimensions: int, modes: int, accelerates: bool, turns: bool) -> Dtype:
@@ -18,16 +15,16 @@ def bank_dtype(dimensions: int, modes: int, accelerates: bool, turns: bool) -> D
     vector, matrix = array(LANES, n), array(LANES, n, n)
     mode = struct(
         x=vector,
-        P=matrix,
+        P=matrix,  # only its upper triangle is kept current
         mu=LANES,
         predicted=array(LANES, 2 * dimensions),  # readings of one time share this linearisation point
-        x0=vector,  # the mixed estimate; during an update, the one to go back to
+        x0=vector,  # the mixed estimate; during an update, the one on trial
         P0=matrix,
         weight=LANES,
         nis=LANES,  # of the message so far
         density=LANES,  # its likelihood, but for exp(-nis / 2)
         look_nis=LANES,
-        look_variance=LANES,
+        look_spread=LANES,
         angle=LANES,
         turn_terms=array(LANES, 6),
         motion=INT,
@@ -40,13 +37,12 @@ def bank_dtype(dimensions: int, modes: int, accelerates: bool, turns: bool) -> D
     )
     return struct(
         modes=array(mode, modes),
+        folded=mode,  # every mode of a lone track, one in each lane
         x=vector,
         P=matrix,
-        F=matrix,
-        FP=matrix,
-        h=vector,
-        Ph=vector,
-        gain=vector,
+        packed=array(LANES, packed_size(dimensions, modes, n)),
+        square=array(LANES, WIDTH),
+        sources=array(INT, WIDTH),
         dt=LANES,
         last_dt=LANES,
         added_noise=LANES,
@@ -59,6 +55,7 @@ def bank_dtype(dimensions: int, modes: int, accelerates: bool, turns: bool) -> D
         start_x=array(FLOAT, n),
         start_variance=array(FLOAT, n),
         # Only the lengths of these matter.
+        mode_size=array(FLOAT, mode.itemsize // LANES.itemsize),
         axes=array(FLOAT, dimensions),
         accelerations=array(FLOAT, dimensions * accelerates),
         turn=array(FLOAT, int(turns)),
@@ -69,22 +66,37 @@ def packed_size(dimensions: int, modes: int, states: int) -> int:
     return modes * (1 + 2 * dimensions + states + states * (states + 1) // 2)
 
 
-@inline
-def unpack(bank: Ref, lane: int, numbers: Ref) -> None:
+@routine
+def unpack(bank: Ref, states: Ref, lanes: int, wanted: Number) -> None:
+    """Into the lanes where `wanted` is above zero, from the states that `bank.sources` numbers."""
+    packed, square, size, takes = bank.packed, local_like(bank.square), len(bank.packed), wanted > 0.0
+    for lane in range(lanes, WIDTH):
+        bank.sources[lane] = bank.sources[0]
+    numbers = states[bank.sources[0]].numbers
+    for at in range(size if lanes == 1 else 0):
+        packed[at] = numbers[at]
+    for start in range(0, size if lanes > 1 else 0, WIDTH):
+        first = min(start, size - WIDTH)
+        for lane in range(WIDTH):
+            square[lane] = lanes_from(states[bank.sources[lane]].numbers, first)
+        transpose(square)
+        for lane in range(WIDTH):
+            packed[first + lane] = square[lane]
     at = 0
     for m in range(len(bank.modes)):
         mode = bank.modes[m]
-        mode.mu = with_lane(mode.mu, lane, numbers[at])
+        mode.mu = where(takes, packed[at], mode.mu)
         at += 1
         for i in range(len(mode.predicted)):
-            mode.predicted[i, lane] = numbers[at]
+            mode.predicted[i] = where(takes, packed[at], mode.predicted[i])
             at += 1
         for i in range(len(mode.x)):
-            mode.x[i, lane] = numbers[at]
+            mode.x[i] = where(takes, packed[at], mode.x[i])
             at += 1
-            for j in range(i, len(mode.x)):
-                mode.P[i, j, lane] = mode.P[j, i, lane] = numbers[at]
-                at += 1
+            for j in range(len(mode.x)):
+                if j >= i:
+                    mode.P[i, j] = where(takes, packed[at], mode.P[i, j])
+                    at += 1
 
 
 @inline
@@ -108,19 +120,27 @@ def pack(bank: Ref, lane: int, numbers: Ref) -> None:
 @inline
 def _match(bank: Ref, x: Ref, P: Ref, first: int, stop: int) -> None:
     """The mean and covariance of the modes under their `weight`, for states in range(first, stop)."""
-    modes = bank.modes
+    modes, mean, gap, sums = bank.modes, local_like(x), local_like(x), local_like(P)
     for i in range(first, stop):
         total = every_lane(0.0)
         for m in range(len(modes)):
             total += modes[m].weight * modes[m].x[i]
-        x[i] = total
+        mean[i] = total
+        for j in range(first, stop):
+            sums[i, j] = 0.0
+    for m in range(len(modes)):
+        mode = modes[m]
+        for i in range(first, stop):
+            gap[i] = mode.x[i] - mean[i]
+        for i in range(first, stop):
+            for j in range(first, stop):
+                if j >= i:
+                    sums[i, j] += mode.weight * (mode.P[i, j] + gap[i] * gap[j])
     for i in range(first, stop):
-        for j in range(i, stop):
-            total = every_lane(0.0)
-            for m in range(len(modes)):
-                mode = modes[m]
-                total += mode.weight * (mode.P[i, j] + (mode.x[i] - x[i]) * (mode.x[j] - x[j]))
-            P[i, j] = P[j, i] = total
+        x[i] = mean[i]
+        for j in range(first, stop):
+            if j >= i:
+                P[i, j] = P[j, i] = sums[i, j]
 
 
 @inline
@@ -165,113 +185,9 @@ def predict(bank: Ref, lanes: int) -> None:
     for m in range(len(modes)):
         mode = modes[m]
         mode.mu = mode.density
-        move(bank, mode, bank.dt, lanes)
+        move(bank, mode, local_like(mode.P), bank.dt, lanes)
         for i in range(2 * d):
             mode.predicted[i] = mode.x[i]
-
-
-@inline
-def open_update(bank: Ref) -> None:
-    for m in range(len(bank.modes)):
-        bank.modes[m].nis, bank.modes[m].density = 0.0, 1.0
-
-
-@inline
-def _absorb(bank: Ref, mode: Ref, line: Ref, read: Number, nominal: Number) -> None:
-    """One scalar update. In turn, about one linearisation point, these equal the stacked update."""
-    x, P, h, Ph, gain, n, d = mode.x, mode.P, bank.h, bank.Ph, bank.gain, len(mode.x), len(bank.axes)
-    y, r = where(read, line.y, 0.0), where(read, line.r, 1.0)
-    for i in range(d):
-        h[i], h[d + i] = where(read, line.h[i], 0.0), where(read, line.h[3 + i], 0.0)
-    for i in range(n):
-        total = P[i, 0] * h[0]
-        for k in range(1, 2 * d):
-            total += P[i, k] * h[k]
-        Ph[i] = total
-    s = r
-    for k in range(2 * d):
-        y -= h[k] * (x[k] - mode.predicted[k])
-        s += h[k] * Ph[k]
-    inverse = 1.0 / s
-    mode.look_nis += y * y * inverse
-    mode.look_variance *= s / where(read, nominal, 1.0)  # a unit that is the same for every mode
-    for i in range(n):
-        gain[i] = Ph[i] * inverse
-        x[i] += gain[i] * y
-    # Joseph's form, A (I - K h)' + K r K' with A = (I - K h) P, stays positive when a reading is far sharper than P.
-    for i in range(n):
-        excess = gain[i] * r
-        for k in range(2 * d):
-            excess -= (P[i, k] - gain[i] * Ph[k]) * h[k]
-        for j in range(i, n):
-            P[i, j] = (P[i, j] - gain[i] * Ph[j]) + excess * gain[j]
-    for i in range(n):
-        for j in range(i):
-            P[i, j] = P[j, i]
-
-
-@inline
-def _axes(numbers: Ref, first: int, d: int) -> tuple[Number, Number, Number]:
-    zero = every_lane(0.0)
-    return numbers[first], numbers[first + 1] if d > 1 else zero, numbers[first + 2] if d > 2 else zero
-
-
-@routine
-def update(bank: Ref, look: Ref, present: int, lines: Ref, lanes: int) -> Number:
-    """Take one look into every mode, and set `bank.nis` to its NIS under the mode that fits it best.
-
-    Lanes where that passes `bank.gate` are left as they were. Returns the NIS averaged over the modes.
-    """
-    modes, n, d = bank.modes, len(bank.x), len(bank.axes)
-    best, average = every_lane(math.inf), every_lane(0.0)
-    for m in range(len(modes)):
-        mode = modes[m]
-        for i in range(n):
-            mode.x0[i] = mode.x[i]
-            for j in range(i, n):
-                mode.P0[i, j] = mode.P[i, j]
-        position, velocity = _axes(mode.predicted, 0, d), _axes(mode.predicted, d, d)
-        linearise(look, present, position, velocity, spread_of(mode.P, d), bank.careful > 0, lines, lanes)
-        mode.look_nis, mode.look_variance = 0.0, 1.0
-        for reading in range(READINGS):
-            if has(present, reading):
-                _absorb(bank, mode, lines[reading], look.z[reading] == look.z[reading], look.r[reading])
-        best = where((mode.mu > 0.0) & (mode.look_nis < best), mode.look_nis, best)
-        average += mode.mu * mode.look_nis
-    bank.nis = best
-    passed = best <= bank.gate
-    for m in range(len(modes)):
-        mode = modes[m]
-        mode.nis += where(passed, mode.look_nis, 0.0)
-        mode.density /= where(passed, math.sqrt(mode.look_variance), 1.0)
-        if anywhere(~passed):
-            for i in range(n):
-                mode.x[i] = where(passed, mode.x[i], mode.x0[i])
-                for j in range(i, n):
-                    mode.P[i, j] = mode.P[j, i] = where(passed, mode.P[i, j], mode.P0[i, j])
-    return average
-
-
-@inline
-def weigh(bank: Ref, lanes: int) -> None:
-    """Turn the message's likelihoods into mode probabilities, and set `bank.nis` to its NIS under them."""
-    modes = bank.modes
-    least = every_lane(math.inf)  # taken out of the exponents, so that they cannot all underflow
-    for m in range(len(modes)):
-        least = where((modes[m].mu > 0.0) & (modes[m].nis < least), modes[m].nis, least)
-    total = every_lane(0.0)
-    for m in range(len(modes)):
-        mode = modes[m]
-        factor = exponent = 0.5 * (least - mode.nis)
-        for lane in range(lanes):
-            power = exponent[lane]
-            factor = with_lane(factor, lane, math.exp(power) if power < 0.0 else 1.0)
-        mode.weight = mode.mu * mode.density * factor
-        total += mode.weight
-    bank.nis, bank.likelihood, bank.least_nis = 0.0, total, least
-    for m in range(len(modes)):
-        modes[m].mu = where(total > 0.0, modes[m].weight / total, modes[m].mu)
-        bank.nis += modes[m].mu * modes[m].nis
 
 
 @inline

@@ -7,6 +7,7 @@ mode allows. So rejection can never lock a target out.
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
+from kalmix.engine.compiled.lanes import where
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import length, load, store, subtract
 from kalmix.engine.tracking.book import WINDOW
@@ -22,10 +23,8 @@ _MOST_TOLERANCE = 100.0
 @inline
 def tolerate(state: Ref, nis: float) -> None:
     """Follow the median NIS of a reading, which a minority of wild ones cannot move."""
-    if nis > 1.2 * state.tolerance:
-        state.tolerance = min(state.tolerance * 1.1, _MOST_TOLERANCE)
-    elif state.tolerance > 1.0:
-        state.tolerance = max(state.tolerance / 1.1, 1.0)
+    factor = where(nis > 1.2 * state.tolerance, 1.1, 1.0 / 1.1)  # a branch here would be guessed wrong half the time
+    state.tolerance = min(max(state.tolerance * factor, 1.0), _MOST_TOLERANCE)
 
 
 @inline

@@ -3,7 +3,7 @@
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.lanes import with_lane
+from kalmix.engine.compiled.lanes import every_lane, with_lane
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import Vector, add, cross, dot, load, scale, subtract
 from kalmix.engine.tracking.earth import locate, place, vertical_at
@@ -44,6 +44,27 @@ def clear(look: Ref) -> None:
     for reading in range(READINGS):
         look.z[reading] = math.nan
     look.coupling = 0.0
+
+
+@inline
+def _spread(numbers: Ref) -> None:
+    for i in range(len(numbers)):
+        numbers[i] = every_lane(numbers[i, 0])
+
+
+@inline
+def spread_first(look: Ref, present: int) -> None:
+    """Copy the first lane into all."""
+    for reading in range(READINGS):
+        if has(present, reading):
+            look.z[reading], look.r[reading] = every_lane(look.z[reading, 0]), every_lane(look.r[reading, 0])
+            if reading < RANGE:
+                _spread(look.axes[reading])
+    if present & POLAR:
+        _spread(look.receiver)
+        _spread(look.receiver_velocity)
+        _spread(look.transmitter)
+        look.bistatic, look.coupling = every_lane(look.bistatic[0]), every_lane(look.coupling[0])
 
 
 @inline

@@ -4,6 +4,7 @@ import math
 
 from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.lanes import Number, every_lane, where, with_lane
+from kalmix.engine.compiled.memory import local_like
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.tracking.spec import Motion
 
@@ -31,8 +32,8 @@ def _turn_terms(mode: Ref, rate: Number, dt: Number, lanes: int) -> None:
 
 
 @inline
-def _turn(bank: Ref, mode: Ref, x: Ref, dt: Number, lanes: int) -> None:
-    F, d, w = bank.F, len(bank.axes), len(x) - 1
+def _turn(bank: Ref, F: Ref, mode: Ref, x: Ref, dt: Number, lanes: int) -> None:
+    d, w = len(bank.axes), len(x) - 1
     estimated = len(bank.turn) > 0 and mode.motion == Motion.COORDINATED_TURN
     _turn_terms(mode, x[w] if estimated else every_lane(mode.turn_rate), dt, lanes)
     terms = mode.turn_terms
@@ -42,8 +43,8 @@ def _turn(bank: Ref, mode: Ref, x: Ref, dt: Number, lanes: int) -> None:
 
 
 @inline
-def _turn_rate_gradient(bank: Ref, mode: Ref, before: Ref, after: Ref, dt: Number) -> None:
-    F, d, w = bank.F, len(bank.axes), len(after) - 1
+def _turn_rate_gradient(bank: Ref, F: Ref, mode: Ref, before: Ref, after: Ref, dt: Number) -> None:
+    d, w = len(bank.axes), len(after) - 1
     along, aside = mode.turn_terms[4] * dt * dt, mode.turn_terms[5] * dt * dt
     F[0, w], F[1, w] = along * before[d] - aside * before[d + 1], aside * before[d] + along * before[d + 1]
     F[d, w], F[d + 1, w] = -dt * after[d + 1], dt * after[d]
@@ -91,9 +92,9 @@ def _tame_turn(bank: Ref, mode: Ref, dt: Number) -> None:
 
 
 @inline
-def move(bank: Ref, mode: Ref, dt: Number, lanes: int) -> None:
-    """Predict the mode's mixed estimate, `x0` and `P0`, into `x` and `P`."""
-    F, FP, n, d = bank.F, bank.FP, len(mode.x), len(bank.axes)
+def move(bank: Ref, mode: Ref, FP: Ref, dt: Number, lanes: int) -> None:
+    """Predict the mode's mixed estimate, `x0` and `P0`, into `x` and the upper triangle of `P`."""
+    F, n, d = local_like(mode.P), len(mode.x), len(bank.axes)
     bank.added_noise = 0.0
     if len(bank.turn) > 0 and mode.motion == Motion.COORDINATED_TURN and bank.careful:
         _tame_turn(bank, mode, dt)
@@ -105,14 +106,14 @@ def move(bank: Ref, mode: Ref, dt: Number, lanes: int) -> None:
         if len(bank.accelerations) > 0 and mode.motion == Motion.CONSTANT_ACCELERATION:
             F[p, p + 2 * d], F[p + d, p + 2 * d] = 0.5 * dt * dt, dt
     if d > 1 and (mode.motion == Motion.CONSTANT_TURN or mode.motion == Motion.COORDINATED_TURN):
-        _turn(bank, mode, mode.x0, dt, lanes)
+        _turn(bank, F, mode, mode.x0, dt, lanes)
     for i in range(n):
         total = F[i, 0] * mode.x0[0]
         for k in range(1, n):
             total += F[i, k] * mode.x0[k]
         mode.x[i] = total
     if len(bank.turn) > 0 and mode.motion == Motion.COORDINATED_TURN:
-        _turn_rate_gradient(bank, mode, mode.x0, mode.x, dt)
+        _turn_rate_gradient(bank, F, mode, mode.x0, mode.x, dt)
 
     # Nothing depends on position but itself, so F's first d columns are those of the identity.
     for i in range(n):
@@ -122,12 +123,10 @@ def move(bank: Ref, mode: Ref, dt: Number, lanes: int) -> None:
                 total += F[i, k] * mode.P0[k, j]
             FP[i, j] = total + mode.P0[i, j] if i < d else total
     for i in range(n):
-        for j in range(i, n):
-            total = FP[i, d] * F[j, d]
-            for k in range(d + 1, n):
-                total += FP[i, k] * F[j, k]
-            mode.P[i, j] = total + FP[i, j] if j < d else total
+        for j in range(n):
+            if j >= i:
+                total = FP[i, d] * F[j, d]
+                for k in range(d + 1, n):
+                    total += FP[i, k] * F[j, k]
+                mode.P[i, j] = total + FP[i, j] if j < d else total
     _add_noise(bank, mode, mode.P, dt)
-    for i in range(n):
-        for j in range(i):
-            mode.P[i, j] = mode.P[j, i]

@@ -7,7 +7,7 @@ Each step's mixing, prediction and Jacobian come from the filter's own kernel.
 import numpy as np
 
 from kalmix.engine.compiled.jit import kernel
-from kalmix.engine.compiled.lanes import WIDTH, with_lane
+from kalmix.engine.compiled.lanes import WIDTH, every_lane, with_lane
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.estimator import Floats
 from kalmix.engine.tracking import imm
@@ -26,11 +26,12 @@ def _predict(bank: Ref, book: Ref, dts: Floats, p: Floats, means: Floats, matric
         bank.dt = 0.0
         for lane in range(lanes):
             bank.dt = with_lane(bank.dt, lane, dts[first + lane])
-            imm.unpack(bank, lane, book.states[first + lane].numbers)
+            bank.sources[lane] = first + lane
+        imm.unpack(bank, book.states, lanes, every_lane(1.0))
         imm.predict(bank, lanes)
         for m in range(len(bank.modes)):
             mode = bank.modes[m]
-            move(bank, mode, bank.dt, lanes)  # again, because the modes share `FP`
+            move(bank, mode, bank.P, bank.dt, lanes)  # again, for F times the covariance
             for lane in range(lanes):
                 row = first + lane
                 for source in range(len(bank.modes)):
@@ -38,8 +39,9 @@ def _predict(bank: Ref, book: Ref, dts: Floats, p: Floats, means: Floats, matric
                 for i in range(len(mode.x)):
                     means[0, row, m, i], means[1, row, m, i] = mode.x0[i, lane], mode.x[i, lane]
                     for j in range(len(mode.x)):
-                        matrices[0, row, m, i, j], matrices[1, row, m, i, j] = mode.P0[i, j, lane], mode.P[i, j, lane]
-                        matrices[2, row, m, i, j] = bank.FP[i, j, lane]
+                        matrices[0, row, m, i, j] = mode.P0[i, j, lane]
+                        matrices[1, row, m, i, j] = mode.P[min(i, j), max(i, j), lane]
+                        matrices[2, row, m, i, j] = bank.P[i, j, lane]
 
 
 def _ranks(states: States, keys: Indexes) -> tuple[Indexes, Indexes]:

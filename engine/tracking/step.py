@@ -3,7 +3,7 @@
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.lanes import every_lane, where, with_lane
+from kalmix.engine.compiled.lanes import anywhere, every_lane, where, with_lane
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import load
 from kalmix.engine.estimator import SLOT
@@ -17,6 +17,7 @@ from kalmix.engine.tracking.judge import CONFIRMING_HITS, begin_life, judge, tol
 from kalmix.engine.tracking.looks import clear, has, read_look
 from kalmix.engine.tracking.report import report
 from kalmix.engine.tracking.spec import READINGS, Earth
+from kalmix.engine.tracking.update import close_update, open_update, take_look
 
 _HEADER_WORDS = state_dtype(0).itemsize // 8
 
@@ -33,8 +34,7 @@ def _count_bits(bits: int) -> int:
 @inline
 def _load(bank: Ref, book: Ref, lanes: int) -> None:
     """Bring each lane to its job's time."""
-    bank.dt = 0.0
-    moves = False
+    dt, stays = every_lane(0.0), every_lane(0.0)
     for lane in range(lanes):
         job = book.jobs[lane]
         source, state = book.states[job.source], book.states[job.target]
@@ -48,12 +48,17 @@ def _load(bank: Ref, book: Ref, lanes: int) -> None:
                 for word in range(-_HEADER_WORDS, 0):
                     state.numbers[word] = source.numbers[word]
             if state.hits > 0 and job.time > state.time:
-                bank.dt, moves = with_lane(bank.dt, lane, job.time - state.time), True
                 state.step = job.time - state.time
-                imm.unpack(bank, lane, source.numbers)
-        state.time = job.time
-    if moves:
+                dt = with_lane(dt, lane, state.step)
+            elif state.hits > 0:
+                stays = with_lane(stays, lane, 1.0)
+        state.time, bank.sources[lane] = job.time, job.source
+    bank.dt = dt
+    if anywhere(dt > 0.0):
+        imm.unpack(bank, book.states, lanes, every_lane(1.0))
         imm.predict(bank, lanes)
+    if anywhere(stays > 0.0):
+        imm.unpack(bank, book.states, lanes, stays)
     for lane in range(lanes):
         job = book.jobs[lane]
         state = book.states[job.target]
@@ -64,16 +69,13 @@ def _load(bank: Ref, book: Ref, lanes: int) -> None:
                 for axis in range(3):
                     state.position[axis] = bank.start_x[axis] if axis < len(bank.axes) else 0.0
                     state.velocity[axis] = bank.start_x[len(bank.axes) + axis] if axis < len(bank.axes) else 0.0
-        elif bank.dt[lane] == 0.0:
-            imm.unpack(bank, lane, book.states[job.source].numbers)
 
 
 @inline
 def _next_looks(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> int:
     """Put each lane's next look in `book.look`. Returns the readings that any of them holds."""
     clear(book.look)
-    bank.gate = math.inf
-    present = 0
+    gate, present = every_lane(math.inf), 0
     for lane in range(lanes):
         job = book.jobs[lane]
         node, state = book.nodes[job.node], book.states[job.target]
@@ -83,32 +85,35 @@ def _next_looks(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> int:
             job.next_sensor += 1
         job.readings = _count_bits(own)
         if own:
-            bank.gate = with_lane(bank.gate, lane, book.gates[job.readings] * state.tolerance)
+            gate = with_lane(gate, lane, book.gates[job.readings] * state.tolerance)
             present |= own
+    bank.gate = gate
     return present
 
 
 @inline
 def _update(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> None:
     """Each sensor's look is gated by itself, just as if it came in a message of its own."""
-    imm.open_update(bank)
+    open_update(bank, lanes)
     for lane in range(lanes):
         job = book.jobs[lane]
         job.next_sensor, job.accepted, job.outliers = book.nodes[job.node].sensor, 0, 0
         job.variance = 1.0
-    while True:
-        present = _next_looks(bank, book, inbox, lanes)
+    more = True
+    while more:
+        present, more = _next_looks(bank, book, inbox, lanes), False
         if not present:
             break
         variance = every_lane(1.0)
         for reading in range(READINGS):
             if has(present, reading):
                 variance *= where(book.look.z[reading] == book.look.z[reading], math.tau * book.look.r[reading], 1.0)
-        average = imm.update(bank, book.look, present, book.lines, lanes)
+        average = take_look(bank, book.look, present, book.lines, lanes)
         for lane in range(lanes):
             job = book.jobs[lane]
             if job.readings == 0:
                 continue
+            more |= job.next_sensor < book.nodes[job.node].sensor_stop
             look = book.sensors[job.next_sensor - 1].looks[lane]
             look.readings, look.least, look.average = job.readings, bank.nis[lane], average[lane]
             look.passed = bank.nis[lane] <= bank.gate[lane]
@@ -116,7 +121,7 @@ def _update(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> None:
             job.outliers += 1 - look.passed
             job.variance *= variance[lane] if look.passed else 1.0
             tolerate(book.states[job.target], bank.nis[lane] / job.readings)
-    imm.weigh(bank, lanes)
+    close_update(bank, lanes)
 
 
 @inline
@@ -157,7 +162,7 @@ def step(bank: Ref, book: Ref, inbox: Ref) -> None:
         state = book.states[job.target]
         if state.hits == 0:
             if job.estimate >= 0:
-                book.estimates[job.estimate][SLOT] = NO_SLOT
+                book.estimates[job.estimate][SLOT], book.unstarted = NO_SLOT, 1
             continue
         for axis in range(3):
             state.position[axis] = bank.x[axis, lane] if axis < d else 0.0

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kalmix.engine.compiled.jit import Direct
 from kalmix.engine.compiled.struct import Memory
 from kalmix.engine.estimator import ROW, SLOT, Floats, Slots, Snapshot
 from kalmix.engine.history import history_snapshot, node_dtype, reserve_history, restore_history
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 # Chi-squared values that a sound look passes once in 100,000 times, for 1 to 10 readings.
 _GATES = (0.0, 19.511, 23.026, 25.902, 28.473, 30.856, 33.107, 35.259, 37.332, 39.341, 41.296)
 _NO_GATE = 1e300  # still turns away a look whose NIS overflows
+_SPARE = 128  # messages and keys that there is room for beyond a batch, so that a small one need not check
+_ESTIMATE_COUNT, _UNSTARTED, _DROPPED_COUNT = map(Memory(BOOK).word, ("estimate_count", "unstarted", "dropped_count"))
 
 
 def _bank(spec: TrackSpec, switching: Switching) -> Memory:
@@ -114,15 +117,17 @@ class Tracker:
             self.layout, self.width = {**self.layout, **self._scheduler.layout}, self.width + self._scheduler.width
         self._scans: Scanner | None = None
         self._ended: list[int] = []  # the slots of unlabelled tracks, since `vacant` was last called
-        self._slots = 0
+        self._slots = self._slot_room = 0
+        self._room, self._kernel = -1, Direct(driver.advance)
 
     def workshop(self) -> Workshop:
+        self._inbox.expect()  # it makes messages of its own
         return Workshop(self._bank, self._new_book(self._copies_state), self._inbox, self._own_layout)
 
     def record_states(self) -> list[NDArray[Any]]:
         """Before the first message: ask for the state behind each estimate, which will collect in the list returned."""
         self._copies_state, self._recorded = True, []
-        self._book = self._new_book(True)
+        self._book, self._room = self._new_book(True), -1
         return self._recorded
 
     def _finish(self, estimates: Floats) -> Floats:
@@ -154,16 +159,17 @@ class Tracker:
         )
 
     def feed(self, keys: Slots) -> Floats:
-        self._keys = keys
-        return self._finish(self._feed(keys))
-
-    def _feed(self, keys: Slots) -> Floats:
-        self._book.reserve("tracks", keys.slots, self._slots)
-        self._slots, inbox = keys.slots, self._inbox
+        self._keys, inbox = keys, self._inbox
+        if keys.slots != self._slots:
+            self._book.reserve("tracks", keys.slots, self._slots)
+            self._slots = keys.slots
         estimates, row = self._advance(inbox)
-        if not (inbox.scans or self._is_due()):
-            return estimates
-        parts = []
+        if inbox.scans or (self._scans and self._is_due()):
+            estimates = self._with_scans(estimates, row, keys)
+        return self._finish(estimates) if self._copies_state else estimates
+
+    def _with_scans(self, estimates: Floats, row: int, keys: Slots) -> Floats:
+        inbox, parts = self._inbox, []
         while True:
             message, found = inbox.memory.tables["messages"][row - 1], []
             parts.append(estimates.copy())
@@ -196,18 +202,26 @@ class Tracker:
         self, inbox: Inbox | None, first: int = 0, ticked: float = 0.0, ending: int = NO_SLOT
     ) -> tuple[Floats, int]:
         book, stop = self._book, inbox.count if inbox else 0
-        reserve_history(book, stop)
-        dropped = int(book["dropped_count"])
-        book.reserve("dropped", dropped + self._slots + stop, dropped)
+        self._room -= stop
+        if self._room < 0 or self._slots > self._slot_room:
+            self._make_room(stop)
+        row = self._kernel.call(self._bank, book, (inbox or self._inbox).memory, first, stop, ticked, ending)
+        estimates = book.tables["estimates"][: book.words[_ESTIMATE_COUNT]]
+        return estimates[estimates[:, SLOT] != NO_SLOT] if book.words[_UNSTARTED] else estimates, row
+
+    def _make_room(self, messages: int) -> None:
+        book, dropped = self._book, self._book.words[_DROPPED_COUNT]
+        self._room, self._slot_room = _SPARE, self._slots + _SPARE
+        messages += _SPARE
+        reserve_history(book, messages)
+        book.reserve("dropped", dropped + self._slot_room + messages, dropped)
         # Every track may coast and end; so may each message's, and it may end the track before it.
-        estimates = book.reserve("estimates", 2 * self._slots + 4 * stop)
-        row = driver.advance(self._bank, book, (inbox or self._inbox).memory, first, stop, ticked, ending)
-        estimates = estimates[: book["estimate_count"]]
-        started = estimates[:, SLOT] != NO_SLOT
-        return estimates if started.all() else estimates[started], row
+        book.reserve("estimates", 2 * self._slot_room + 4 * messages)
 
     def vacant(self, slots: list[int]) -> list[int]:
         book = self._book
+        if not (slots or self._ended or book.words[_DROPPED_COUNT]):
+            return slots
         slots, self._ended = slots + self._ended + book.tables["dropped"][: book["dropped_count"]].tolist(), []
         book["dropped_count"] = 0
         listed, unlabelled = book.tables["tracks"]["listed"], self._scans.crowd.slots if self._scans and slots else ()
@@ -250,6 +264,7 @@ class Tracker:
                 row["place"], row["moves"] = snapshot["sensor_place"][old], 1
         same_wiring = self._inbox.is_wired_as(snapshot["fields"], sensors)
         restore_history(book, snapshot, same_wiring)
+        self._room = -1
         if crowd := {
             name.removeprefix("crowd "): rows.copy() for name, rows in snapshot.items() if name.startswith("crowd ")
         }:

@@ -1,22 +1,32 @@
 """Keys and sensors by name."""
 
-from collections.abc import Iterable
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Cells
-from kalmix.engine.inbox import ANY_SENSOR
+from kalmix.engine.inbox import ANY_SENSOR, UNKNOWN
 from kalmix.intake.cells import as_text
 
 DEFAULT_KEY = "default"
 LONGEST_KEY = 256
-UNKNOWN = -2
 
 
-class _Index(dict[Any, int]):
-    """A dict that reads a cell as text only when the cell itself is not in it."""
+class _Index:
+    """Numbers by name. A cell is read as text only when the cell itself is not known."""
+
+    known: dict[Any, int]  # a plain dict, which is the quickest to look in
+
+    def _find(self, cell: Any) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self, cell: Any) -> int:
+        found = self.known.get(cell)
+        return self._find(cell) if found is None else found
 
     def column(self, cells: Cells) -> NDArray[np.int64]:
         if isinstance(cells, np.ndarray):
@@ -25,19 +35,32 @@ class _Index(dict[Any, int]):
                 return self.column(distinct.tolist())[back]
             cells = cells.tolist()
         try:
-            return np.fromiter(map(self.__getitem__, cells), np.int64, len(cells))
-        except TypeError:  # a list or an object, which cannot be hashed
-            return np.array([UNKNOWN if as_text(cell) is None else self[cell] for cell in cells])
+            found = itemgetter(*cells)(self.known) if len(cells) > 1 else [self[cell] for cell in cells]
+        except KeyError:
+            found = self._with_new(cells)
+        except TypeError:
+            found = self._with_odd(cells)
+        return np.frombuffer(struct.pack(f"{len(cells)}q", *found), np.int64)
+
+    def _with_new(self, cells: Sequence[Any]) -> Sequence[int]:
+        if not set(map(type, cells)) <= {str, int, type(None)}:
+            return self._with_odd(cells)
+        distinct = {cell: self[cell] for cell in dict.fromkeys(cells)}
+        return list(map(distinct.__getitem__, cells))
+
+    def _with_odd(self, cells: Sequence[Any]) -> Sequence[int]:
+        """A list or an object cannot be hashed, and True would pass for 1."""
+        return [UNKNOWN if as_text(cell) is None else self[cell] for cell in cells]
 
 
 class Sensors(_Index):
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
-        super().__init__({None: ANY_SENSOR, "": ANY_SENSOR} | {name: i for i, name in enumerate(self.names)})
+        self.known = {None: ANY_SENSOR, "": ANY_SENSOR} | {name: i for i, name in enumerate(self.names)}
 
-    def __missing__(self, cell: Any) -> int:
+    def _find(self, cell: Any) -> int:
         return (
-            self.get(as_text(cell) or cell, UNKNOWN if as_text(cell) != "" else ANY_SENSOR)
+            self.known.get(as_text(cell) or cell, UNKNOWN if as_text(cell) != "" else ANY_SENSOR)
             if self.names
             else ANY_SENSOR
         )
@@ -49,30 +72,40 @@ class Keys(_Index):
     def __init__(self, names: Iterable[str | None] = ()) -> None:
         self.names = np.array([*names, None], object)
         self.slots = len(self.names) - 1
-        super().__init__({name: slot for slot, name in enumerate(self.names) if name is not None})
+        self.known = {name: slot for slot, name in enumerate(self.names) if name is not None}
+        self.get = self.known.get
         self._free = [slot for slot in range(self.slots) if self.names[slot] is None]
         self.fresh: list[int] = []  # handed out since the last `release`
 
-    def __missing__(self, cell: Any) -> int:
+    def __len__(self) -> int:
+        return len(self.known)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.known)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.known
+
+    def _find(self, cell: Any) -> int:
         key = as_text(cell)
         if key is None or isinstance(cell, bool) or len(key) > LONGEST_KEY or not _is_unicode(key):
             return UNKNOWN
         key = key or DEFAULT_KEY
-        if key in self:
-            return self[key]
+        if key in self.known:
+            return self.known[key]
         if not self._free:
             self._free.append(self.slots)
             self.slots += 1
             if self.slots > len(self.names):
                 self.names = np.concatenate([self.names, np.full(len(self.names), None)])
-        self[key] = slot = self._free.pop()
+        self.known[key] = slot = self._free.pop()
         self.names[slot] = key
         self.fresh.append(slot)
         return slot
 
     def release(self, slots: list[int]) -> None:
         for slot in slots:
-            del self[self.names[slot]]
+            del self.known[self.names[slot]]
             self.names[slot] = None
         self._free += slots
         self.fresh = []

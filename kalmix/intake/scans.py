@@ -23,8 +23,6 @@ def read_scans(plan: Plan, table: View, keys: Cells | None, messages: NDArray[An
     """Each scan's detections, by row. In the row itself, each array gives way to a placeholder."""
     values, scans = messages["values"], {}
     unread = np.isinf(values)
-    if not unread.any():
-        return {}
     cells = {index: table.column(plan.columns[index].name) for index in np.flatnonzero(unread.any(axis=0)).tolist()}
     for row in np.flatnonzero(unread.any(axis=1) & (messages["reason"] == Reason.ACCEPTED)).tolist():
         arrays = {index: own[row] for index, own in cells.items() if own is not None and is_array(own[row])}

@@ -1,0 +1,71 @@
+"""Moving numbers between memory and registers, in ways that LLVM does not find by itself."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from kalmix.engine.compiled.lanes import VECTOR, WIDTH, lanes_type
+
+
+def _at(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.gep(pointer, [offset], inbounds=True, source_etype=ir.IntType(8))
+
+
+@intrinsic
+def local_like(_: Any, ref: Any) -> Any:
+    """An unset array of the same shape on the stack. Nothing else can point to it, so it can live in registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        with builder.goto_entry_block():
+            space = builder.alloca(ir.ArrayType(VECTOR, ref.layout.itemsize // (8 * WIDTH)))
+        return builder.bitcast(space, cgutils.voidptr_t)
+
+    return ref(ref), emit
+
+
+@intrinsic
+def lanes_from(_: Any, floats: Any, first: Any) -> Any:
+    """Neighbouring floats, one in each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = _at(builder, values[0], builder.mul(values[1], cgutils.intp_t(8)))
+        return builder.load(builder.bitcast(pointer, VECTOR.as_pointer()), align=8, typ=VECTOR)
+
+    return lanes_type(floats, types.intp), emit
+
+
+@intrinsic
+def transpose(_: Any, square: Any) -> Any:
+    """In place, of `WIDTH` lanes, by swapping ever larger blocks."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        offsets = (cgutils.intp_t(8 * WIDTH * row) for row in range(WIDTH))
+        places = [builder.bitcast(_at(builder, values[0], offset), VECTOR.as_pointer()) for offset in offsets]
+        rows, picks = [builder.load(at, align=8, typ=VECTOR) for at in places], ir.VectorType(cgutils.int32_t, WIDTH)
+        for size in (1 << bit for bit in range(WIDTH.bit_length() - 1)):
+            low = [WIDTH + lane - size if lane & size else lane for lane in range(WIDTH)]
+            for row in (row for row in range(WIDTH) if not row & size):
+                pair = rows[row], rows[row + size]
+                rows[row] = builder.shuffle_vector(*pair, picks(low))
+                rows[row + size] = builder.shuffle_vector(*pair, picks([lane + size for lane in low]))
+        for row, at in zip(rows, places, strict=True):
+            builder.store(row, at, align=8)
+        return context.get_dummy_value()
+
+    return types.none(square), emit
+
+
+@intrinsic
+def prefetch(_: Any, ref: Any, size: Any) -> Any:
+    """Start bringing the cache line that is `size` bytes on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.gep(values[0], [values[1]]), *map(cgutils.int32_t, (1, 3, 1))])
+        return context.get_dummy_value()
+
+    return types.none(ref, types.intp), emit
