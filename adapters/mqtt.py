@@ -87,7 +87,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, client: paho.Client, on_change: Callable[[], object]) -> None:
         self.closed = asyncio.Event()
         self.session_present = False
-        self.window, self._largest = WINDOW, _NEVER
+        self.window, self.largest = WINDOW, _NEVER  # packets in flight, and the bytes of one's topic and payload
         self.deliveries: list[Delivery] = []
         self.confirmed: list[tuple[int, str | None]] = []  # packet ids of our publications, each with any refusal
         self._client, self._on_change, self._socket = client, on_change, _MemorySocket()
@@ -173,10 +173,6 @@ class Connection(asyncio.Protocol):
                 self._client.ack(delivery.packet_id, 1)
         self.flush()
 
-    def fits(self, topic: str, payload: bytes) -> bool:
-        """A broker hangs up on a packet over its limit, and would do so at each new try."""
-        return len(topic.encode()) + len(payload) + _HEADER_BYTES <= self._largest
-
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> int:
         return self._client.publish(topic, payload, 1, retain).mid
 
@@ -226,7 +222,7 @@ class Connection(asyncio.Protocol):
             raise (_VersionError if reason.value in _UNSUPPORTED_VERSION else kind)(f"the broker said: {reason}")
         self.session_present = flags.session_present
         self.window = min(WINDOW, getattr(granted, "ReceiveMaximum", WINDOW))
-        self._largest = getattr(granted, "MaximumPacketSize", _NEVER)
+        self.largest = getattr(granted, "MaximumPacketSize", _NEVER) - _HEADER_BYTES
 
 
 async def connect(

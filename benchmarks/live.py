@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from rich.console import Console
-from rich.table import Table
 
+from benchmarks.measure import against, row
 from benchmarks.workload import CONFIG, messages
 from kalmix.adapters.mqtt import Broker, Delivery, connect
 from kalmix.config import load_config
@@ -28,8 +27,9 @@ TOPIC = "kalmix/in/main"
 SOAK_ROUNDS, SOAK_ROUND = 24, 10_000
 
 
-def on_wire(records: list[dict[str, Any]]) -> list[tuple[str, bytes]]:
-    return [(TOPIC, orjson.dumps(record)) for record in records]
+def on_wire(records: list[dict[str, Any]], batch: int | None = None) -> list[tuple[str, bytes]]:
+    payloads = [records[at : at + batch] for at in range(0, len(records), batch)] if batch else records
+    return [(TOPIC, orjson.dumps(payload)) for payload in payloads]
 
 
 def processor_time(process: Process) -> float:
@@ -37,11 +37,15 @@ def processor_time(process: Process) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def multistatic(settings: str = "") -> str:
+    return CONFIG.read_text().replace("outliers =", f"{settings}outliers =")
+
+
 @asynccontextmanager
-async def serving(plain: bool, settings: str = "") -> AsyncIterator[tuple[int, Process]]:
+async def serving(plain: bool, config_text: str) -> AsyncIterator[tuple[int, Process]]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (config := folder / "config.toml").write_text(CONFIG.read_text().replace("outliers =", f"{settings}outliers ="))
+        (config := folder / "config.toml").write_text(config_text)
         broker = Mosquitto(folder, "allow_anonymous true\nmax_inflight_messages 1000").start()
         script = Process([sys.executable, "-m", "benchmarks.plain_script", CONFIG, broker.port], folder / "script.log")
         server = script if plain else daemon(folder, config, broker.url)
@@ -59,7 +63,7 @@ async def race(plain: bool, count: int) -> tuple[float, float, float]:
     """Messages a second, the server's processor seconds for each, and the median seconds to an answer."""
     load, waits = on_wire(messages(KEYS + PINGS + count, KEYS)), []
     answers: asyncio.Queue[float] = asyncio.Queue()
-    async with serving(plain) as (port, server):
+    async with serving(plain, multistatic()) as (port, server):
         collector = await Collector(port, lambda _: answers.put_nowait(time.perf_counter())).connect()
         await flood(port, load[:KEYS])
         for _ in range(KEYS):
@@ -85,6 +89,26 @@ async def race(plain: bool, count: int) -> tuple[float, float, float]:
     return count / seconds, used / count, statistics.median(waits)
 
 
+async def batched(config_text: str, records: list[dict[str, Any]], estimates: int) -> float:
+    """Seconds a message, with 100 in each payload. The config is to batch its estimates too."""
+    heard = 0
+
+    def hear(payload: bytes) -> None:
+        nonlocal heard
+        heard += payload.count(b'"seq"')
+
+    async with serving(False, config_text) as (port, server):
+        collector = await Collector(port, hear).connect()
+        server.process.send_signal(signal.SIGSTOP)
+        await flood(port, on_wire(records, 100))
+        start = time.perf_counter()
+        server.process.send_signal(signal.SIGCONT)
+        await until(lambda: heard >= estimates)
+        seconds = time.perf_counter() - start
+        await collector.close()
+    return seconds / len(records)
+
+
 def churn(rounds: int) -> Iterator[list[tuple[str, bytes]]]:
     """In each round every key is new."""
     records = messages(SOAK_ROUND, SOAK_ROUND // 2)
@@ -102,7 +126,7 @@ async def soak() -> list[int]:
         nonlocal ended
         ended += b'"ended"' in payload
 
-    async with serving(False, "lateness = 0.5\nend_after = 1.5\n") as (port, server):
+    async with serving(False, multistatic("lateness = 0.5\nend_after = 1.5\n")) as (port, server):
         collector = await Collector(port, hear).connect()
         for load in churn(SOAK_ROUNDS):
             await flood(port, load)
@@ -132,22 +156,21 @@ def restarts(lengths: tuple[int, ...]) -> Iterator[tuple[int, float]]:
             yield sent, time.perf_counter() - start
 
 
-def main() -> None:
-    table = Table("multistatic, 1,000 keys, QoS 1", "Kalmix", "plain script", "ratio", "target")
+def targets() -> None:
     ours, theirs = asyncio.run(race(False, 50_000)), asyncio.run(race(True, 8000))
-    rows = (
-        ("messages a second", 1, "4 or more"),
-        ("CPU us a message", 1e6, ""),
-        ("median latency, us", 1e6, "2 or less"),
-    )
-    for (name, scale, target), a, b in zip(rows, ours, theirs, strict=True):
-        table.add_row(name, f"{a * scale:,.0f}", f"{b * scale:,.0f}", f"{a / b:.2f}", target)
+    together = asyncio.run(batched(multistatic("publish_batch = 100\n"), messages(300_000, KEYS), 300_000))
+    against("kalmix run, durable, QoS 1", 1e6 / ours[0], "aiomqtt with FilterPy", 1e6 / theirs[0], 5)
+    against("the same, 100 messages a payload", together * 1e6, "aiomqtt with FilterPy", 1e6 / theirs[0], 30)
+    row("the daemon's and the peer's processor time a message", f"{ours[1] * 1e6:.0f}, {theirs[1] * 1e6:.0f} us")
+    row("their median latency at light load", f"{ours[2] * 1e3:.1f}, {theirs[2] * 1e3:.1f} ms")
+
+
+def main() -> None:
     sizes = asyncio.run(soak())
     for rounds in (SOAK_ROUNDS // 3, 2 * SOAK_ROUNDS // 3, SOAK_ROUNDS):
-        table.add_row(f"MB after {rounds * SOAK_ROUND // 2:,} keys", f"{sizes[rounds - 1] / 1e6:.0f}", "", "", "flat")
+        row(f"the daemon after {rounds * SOAK_ROUND // 2:,} passing keys", f"{sizes[rounds - 1] / 1e6:.0f} MB")
     for length, seconds in restarts((1, 500_000)):
-        table.add_row(f"recovery, s, {length:,} entries", f"{seconds:.2f}", "", "", "flat")
-    Console(width=100).print(table)
+        row(f"recovery with {length:,} journal entries", f"{seconds:.2f} s")
 
 
 if __name__ == "__main__":

@@ -15,8 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks import workload
-from benchmarks.evidence import peak_megabytes
-from benchmarks.measure import KALMIX, row, timed_command
+from benchmarks.measure import KALMIX, peak_megabytes, row, timed_command
 
 CONFIGS = workload.CONFIG.parent
 START = 1_768_478_400

@@ -5,13 +5,16 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from collections import deque
 from pathlib import Path
 
 import numpy as np
 import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from benchmarks import filterpy_replay, workload
-from benchmarks.measure import KALMIX, best_of, resident_megabytes, row, run, timed_command
+from benchmarks.measure import KALMIX, against, best_of, one_core, resident_megabytes, row, run, timed_command
 from kalmix import Engine
 
 HERE = Path(__file__).parent
@@ -46,40 +49,41 @@ def cpp_microseconds(folder):
 
 def library(folder):
     cpp = cpp_microseconds(folder)
-    row("C++ with Eigen, one track, no input or output", f"{cpp:.2f} us")
-    for what, count, keys in (("1,000 keys", 1_000_000, KEYS), ("one key", 300_000, 1), ("10,000 rows", 10_000, KEYS)):
+    cases = (("1,000 keys", 1_000_000, KEYS, 2), ("one key", 300_000, 1, 1), ("10,000 rows", 10_000, KEYS, None))
+    for what, count, keys, target in cases:
         table = workload.columns(count, keys)
-        ours = best_of(lambda fresh, table=table: fresh.feed_table(table), engine) / count * 1e6
-        row(f"feed_table, {what}", f"{ours:.2f} us", f"{cpp / ours:.1f} times C++")
+        ours = best_of(lambda fresh, table=table: fresh.feed_table(table), engine, repeats=5) / count * 1e6
+        against(f"feed_table, {what}", ours, "C++", cpp, target)
 
     (pipeline,) = tomllib.loads(workload.CONFIG.read_text())["pipelines"].values()
     messages = workload.messages(5000, KEYS)
-    theirs = best_of(lambda _: list(filterpy_replay.replay(pipeline, messages)), repeats=2) / len(messages) * 1e6
-    ours = best_of(lambda fresh: [fresh.feed(message) for message in messages], engine) / len(messages) * 1e6
-    row("FilterPy, one message a call", f"{theirs:.0f} us")
-    row("feed, one message a call", f"{ours:.1f} us", f"{theirs / ours:.0f} times FilterPy")
+    theirs = best_of(lambda _: deque(filterpy_replay.replay(pipeline, messages), 1), repeats=2) / len(messages) * 1e6
+    ours = best_of(lambda fresh: deque(map(fresh.feed, messages), 1), engine) / len(messages) * 1e6
+    against("feed, one message a call", ours, "FilterPy", theirs, 60)
 
 
 def replay(folder):
-    out = folder / "out.jsonl"
+    out, parquet = folder / "out.jsonl", folder / "log.parquet"
     script = [sys.executable, HERE / "filterpy_replay.py", "replay", workload.CONFIG]
     command = [*KALMIX, "replay", workload.CONFIG]
     tiny, small, large = (write_log(folder / f"{count}.jsonl", count) for count in (10, 20_000, 1_000_000))
     their_start, our_start = (timed_command(*program, tiny, "-o", out) for program in (script, command))
     theirs = (timed_command(*script, small, "-o", out, repeats=1) - their_start) / 20_000 * 1e6
     whole = timed_command(*command, large, "-o", out)
-    row("FilterPy script, JSON Lines, less its start", f"{theirs:.0f} us")
-    row(
-        "kalmix replay, a million lines, less its start",
-        f"{whole - our_start:.2f} us",
-        f"{theirs / (whole - our_start):.0f} times the script",
-    )
-    row("kalmix replay, a million lines, start included", f"{whole:.2f} us", f"{theirs / whole:.0f} times the script")
-    row("a replay of ten lines, warm", f"{our_start:.2f} s")
+    against("replay, JSON Lines, less its start", whole - our_start, "the script", theirs, 100)
+    against("the same for a million lines, start included", whole, "the script", theirs)
+    times = []
+    for count in (10, 1_000_000):
+        pq.write_table(pa.table(workload.columns(count, KEYS)), parquet)
+        times.append(timed_command(*command, parquet, "-o", folder / "out.parquet"))
+    against("replay, Parquet, less its start", times[1] - times[0], "the script", theirs, 400)
+    against("the same for a million rows, start included", times[1], "the script", theirs)
+    row("a replay of ten lines, warm", f"{our_start:.2f} s", "target 1.5")
     cold = timed_command(*command, tiny, "-o", out, repeats=1, env={"KALMIX_CACHE": str(folder / "cache")})
     row("the same, compiling first", f"{cold:.1f} s")
-    row("kalmix --help", f"{timed_command(*KALMIX, '--help'):.2f} s")
-    row("kalmix check", f"{timed_command(*KALMIX, 'check', workload.CONFIG):.2f} s")
+    row("kalmix --help", f"{timed_command(*KALMIX, '--help'):.2f} s", "target 0.5")
+    slowest = max(timed_command(*KALMIX, "check", config) for config in workload.CONFIG.parent.glob("*.toml"))
+    row("kalmix check, on the slowest of the examples", f"{slowest:.2f} s", "target 0.5")
 
 
 def memory():
@@ -100,13 +104,11 @@ def memory():
     row("replay's memory after one and ten million messages", f"{sizes[9]:.0f}, {sizes[-1]:.0f} MB")
 
 
-def main():
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    with tempfile.TemporaryDirectory() as folder:
+def targets():
+    with one_core(), tempfile.TemporaryDirectory() as folder:
         library(Path(folder))
         replay(Path(folder))
-    memory()
 
 
 if __name__ == "__main__":
-    main()
+    memory()

@@ -97,7 +97,6 @@ JOB = struct(
     readings=INT,  # in the look at hand
     accepted=INT,  # readings
     outliers=INT,  # looks
-    variance=FLOAT,  # the product over accepted readings
 )
 
 ERRAND = struct(

@@ -48,6 +48,7 @@ def bank_dtype(dimensions: int, modes: int, accelerates: bool, turns: bool) -> D
         added_noise=LANES,
         likelihood=LANES,  # of the message, but for exp(-least_nis / 2) and its constant
         least_nis=LANES,
+        surprise=LANES,  # in bits
         gate=LANES,
         nis=LANES,
         switching=switching_dtype(modes, LANES),

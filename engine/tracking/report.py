@@ -86,8 +86,7 @@ def report(bank: Ref, book: Ref, lane: int, job: Ref, state: Ref) -> None:
         estimate[STATUS] = CONFIRMED if state.hits >= CONFIRMING_HITS else TENTATIVE
     estimate[OUTLIER] = job.outliers > 0
     estimate[NIS] = bank.nis[lane] / job.accepted if job.accepted else math.nan
-    bits = (0.5 * bank.least_nis[lane] - math.log(bank.likelihood[lane] / math.sqrt(job.variance))) / math.log(2.0)
-    estimate[SURPRISE] = bits if job.accepted else math.nan
+    estimate[SURPRISE] = bank.surprise[lane] if job.accepted else math.nan
     column = _STATE + n
     for i in range(n):  # adding zero hides a minus sign on one, which a neighbouring lane could otherwise decide
         estimate[_STATE + i] = bank.x[i, lane] + 0.0

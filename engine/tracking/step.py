@@ -2,6 +2,7 @@
 
 import math
 
+from kalmix.engine.compiled.functions import log2
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import anywhere, every_lane, where, with_lane
 from kalmix.engine.compiled.struct import Ref
@@ -98,8 +99,7 @@ def _update(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> None:
     for lane in range(lanes):
         job = book.jobs[lane]
         job.next_sensor, job.accepted, job.outliers = book.nodes[job.node].sensor, 0, 0
-        job.variance = 1.0
-    more = True
+    more, volume = True, every_lane(1.0)  # the product of the accepted readings' variances
     while more:
         present, more = _next_looks(bank, book, inbox, lanes), False
         if not present:
@@ -109,6 +109,7 @@ def _update(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> None:
             if has(present, reading):
                 variance *= where(book.look.z[reading] == book.look.z[reading], math.tau * book.look.r[reading], 1.0)
         average = take_look(bank, book.look, present, book.lines, lanes)
+        volume *= where(bank.nis <= bank.gate, variance, 1.0)
         for lane in range(lanes):
             job = book.jobs[lane]
             if job.readings == 0:
@@ -119,9 +120,9 @@ def _update(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> None:
             look.passed = bank.nis[lane] <= bank.gate[lane]
             job.accepted += job.readings * look.passed
             job.outliers += 1 - look.passed
-            job.variance *= variance[lane] if look.passed else 1.0
             tolerate(book.states[job.target], bank.nis[lane] / job.readings)
     close_update(bank, lanes)
+    bank.surprise = bank.least_nis * (0.5 / math.log(2.0)) - log2(bank.likelihood / math.sqrt(volume))
 
 
 @inline

@@ -7,6 +7,7 @@ import math
 
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from kalmix.engine.compiled.functions import decay
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import WIDTH, Number, every_lane, where, with_lane
 from kalmix.engine.compiled.memory import local_like
@@ -165,11 +166,11 @@ def close_update(bank: Ref, lanes: int) -> None:
             for j in range(n):
                 if j >= i:
                     mode.P[i, j] = every_lane(folded.P[i, j, m])
-    _weigh(bank, lanes)
+    _weigh(bank)
 
 
 @inline
-def _weigh(bank: Ref, lanes: int) -> None:
+def _weigh(bank: Ref) -> None:
     """Turn the message's likelihoods into mode probabilities, and set `bank.nis` to its NIS under them."""
     modes = bank.modes
     least = every_lane(math.inf)  # taken out of the exponents, so that they cannot all underflow
@@ -178,11 +179,7 @@ def _weigh(bank: Ref, lanes: int) -> None:
     total = every_lane(0.0)
     for m in range(len(modes)):
         mode = modes[m]
-        factor = exponent = 0.5 * (least - mode.nis)
-        for lane in range(lanes):
-            power = exponent[lane]
-            factor = with_lane(factor, lane, math.exp(power) if power < 0.0 else 1.0)
-        mode.weight = mode.mu * mode.density * factor
+        mode.weight = mode.mu * mode.density * decay(0.5 * (least - mode.nis))
         total += mode.weight
     bank.nis, bank.likelihood, bank.least_nis = 0.0, total, least
     for m in range(len(modes)):

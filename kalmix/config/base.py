@@ -94,6 +94,7 @@ class PipelineBase(Section):
     fields: Fields = Field(default_factory=dict)
     publish_events: Template | None = None
     publish_interval: NonNegative = 0.0
+    publish_batch: int | None = Field(None, ge=1, le=1000)
     when: dict[str, str | int | bool] = Field(default_factory=dict)
     lateness: NonNegative = 2.0
     max_keys: int = Field(2_000_000, gt=0, le=10**10)
@@ -144,4 +145,4 @@ class PipelineBase(Section):
         return self.publish_events or f"kalmix/events/{name}/{{key}}"
 
     def template(self, name: str) -> str:
-        return self.publish or f"kalmix/out/{name}/{{key}}"
+        return self.publish or f"kalmix/out/{name}" + ("" if self.publish_batch else "/{key}")

@@ -27,6 +27,8 @@ class EvidenceBase(PipelineBase):
 
     @model_validator(mode="after")
     def _check_topic(self) -> "EvidenceBase":
+        if self.home_assistant and self.publish_batch:
+            raise EntryError("publish_batch", "cannot go with `home_assistant`, which reads one estimate at a time")
         if self.home_assistant and "{key}" not in self.template(""):
             raise EntryError("publish", "needs `{key}` in it, because Home Assistant reads one state from each topic")
         return self

@@ -16,6 +16,7 @@ from kalmix.adapters.topics import disjoint
 from kalmix.errors import KalmixError
 from kalmix.live.ledger import Ledger
 from kalmix.live.link import stay_connected
+from kalmix.live.outbox import payload_of
 from kalmix.live.publications import Publication
 from kalmix.live.sources import Source
 
@@ -27,6 +28,7 @@ _POLL = 0.05  # seconds between looks at held estimates
 _TICK = 1.0
 _MOST_UNCONFIRMED = 4000  # beyond this, input waits in the broker
 _GOODBYE = 5.0
+_LARGEST_BATCH = 120_000  # bytes; some hosted brokers allow 128 kB, and MQTT 3.1.1 has no way to say so
 
 
 class Daemon:
@@ -133,18 +135,19 @@ class Daemon:
         if connection is None:
             return
         for packet_id, refusal in connection.confirmed:
-            publication = outbox.in_flight.pop(packet_id)
+            group = outbox.confirm(packet_id)
             if refusal:
-                self._give_up(publication, refusal)
+                self._give_up(group[0], refusal)
         connection.confirmed.clear()
         if outbox.waiting and _is_open(connection):
-            while outbox.waiting and len(outbox.in_flight) < connection.window:
-                publication = outbox.waiting.popleft()
-                if connection.fits(publication.topic, publication.payload):
-                    packet_id = connection.publish(publication.topic, publication.payload, publication.retain)
-                    outbox.in_flight[packet_id] = publication
-                else:
-                    self._give_up(publication, "larger than its packet limit")
+            largest = min(connection.largest, _LARGEST_BATCH)
+            while groups := outbox.take(connection.window - len(outbox.in_flight), largest):
+                for group in groups:
+                    first, payload = group[0], payload_of(group)
+                    if len(first.topic.encode()) + len(payload) <= connection.largest:
+                        outbox.note_sent(connection.publish(first.topic, payload, first.retain), group)
+                    else:  # a broker hangs up on it, and would do so at each new try
+                        self._give_up(first, "larger than its packet limit")
             connection.flush()
 
     def _give_up(self, publication: Publication, why: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import orjson
@@ -13,12 +14,13 @@ from kalmix.live.publications import Publication
 class Outbox:
     def __init__(self) -> None:
         self.waiting: deque[Publication] = deque()
-        self.in_flight: dict[int, Publication] = {}  # by packet id
+        self.in_flight: dict[int, list[Publication]] = {}  # by packet id
+        self._sent = 0
         self._held: dict[tuple[str, bytes], Publication] = {}  # each key's newest, until its interval is over
         self._quiet_until: dict[float, OrderedDict[tuple[str, bytes], float]] = {}  # by interval, soonest first
 
     def __len__(self) -> int:
-        return len(self.waiting) + len(self.in_flight)
+        return len(self.waiting) + self._sent
 
     def add(self, new: Sequence[Publication], now: float) -> None:
         for publication in new:
@@ -43,11 +45,38 @@ class Outbox:
 
     def requeue(self) -> None:
         """After a lost connection, what was in flight goes first."""
-        self.waiting.extendleft(reversed(self.in_flight.values()))
-        self.in_flight.clear()
+        self.waiting.extendleft(reversed([*chain(*self.in_flight.values())]))
+        self.in_flight, self._sent = {}, 0
+
+    def take(self, packets: int, largest: int) -> list[list[Publication]]:
+        """What goes into each of the next packets. Those that may are put together, but none waits for company."""
+        taken: list[list[Publication]] = []
+        filling: dict[str, tuple[list[Publication], int]] = {}  # by topic, with its size
+        while self.waiting:
+            first = self.waiting[0]
+            group, size = filling.pop(first.topic, ([], 0))
+            size += len(first.payload) + 1
+            if not (0 < len(group) < first.batch and size <= largest):
+                if len(taken) >= packets:
+                    break
+                taken.append(group := [])
+                size = len(first.topic.encode()) + len(first.payload) + 2
+            group.append(self.waiting.popleft())
+            if first.batch:
+                filling[first.topic] = group, size
+        return taken
+
+    def note_sent(self, packet_id: int, group: list[Publication]) -> None:
+        self.in_flight[packet_id] = group
+        self._sent += len(group)
+
+    def confirm(self, packet_id: int) -> list[Publication]:
+        group = self.in_flight.pop(packet_id)
+        self._sent -= len(group)
+        return group
 
     def unconfirmed(self) -> list[Publication]:
-        return [p for part in (self.in_flight.values(), self.waiting, self._held.values()) for p in part if p.seq]
+        return [p for part in (*self.in_flight.values(), self.waiting, self._held.values()) for p in part if p.seq]
 
     def confirmed_through(self, newest: int) -> int:
         """The `seq` up to which nothing needs publishing again."""
@@ -57,6 +86,10 @@ class Outbox:
         unsent = sorted([*self.unconfirmed(), *coming], key=lambda publication: publication.seq)
         rows = [(seq, topic, payload.decode(), *rest) for seq, topic, payload, *rest in unsent if seq]
         return {"outbox": np.frombuffer(orjson.dumps(rows), np.uint8)}
+
+
+def payload_of(group: Sequence[Publication]) -> bytes:
+    return b"[%b]" % b",".join([each.payload for each in group]) if group[0].batch else group[0].payload
 
 
 def stored_publications(snapshot: Snapshot) -> list[Publication]:

@@ -25,7 +25,8 @@ class Publication(NamedTuple):
     payload: bytes
     interval: float = 0.0  # the least time between publications on its topic
     retain: bool = False
-    is_estimate: bool = False
+    subject: str = "other"  # or "estimate", "event" or "rejection"
+    batch: int = 0  # how many of its topic may share an array; 0 for a payload of its own
 
 
 class Publisher:
@@ -42,6 +43,7 @@ class Publisher:
             name, pipeline = block.pipeline, self._engine.pipelines[block.pipeline]
             config = pipeline.config
             template, interval, shown = config.template(name), config.publish_interval, config.shown_at_home()
+            batch = config.publish_batch or 0
             for seq, key, line in self._lines(block):
                 topic = template.replace("{key}", _level(key))
                 if shown and (name, key) not in self.announced:
@@ -49,7 +51,7 @@ class Publisher:
                     entities = discovery(self._engine.config.topics, pipeline, key, topic)
                     found += [Publication(seq, *entity, retain=True) for entity in entities]
                 # Retained for Home Assistant, which subscribes to a state only after it has read the discovery.
-                found.append(Publication(seq, topic, line, interval, shown, True))
+                found.append(Publication(seq, topic, line, interval, shown, "estimate", batch))
             for transmitter, template in config.command_templates(name).items():
                 chosen = block.columns()[f"waveform.{transmitter}"]
                 for seq, key, waveform in zip(block.seq.tolist(), block.keys.tolist(), chosen.tolist(), strict=True):
@@ -58,7 +60,10 @@ class Publisher:
             if block.events:
                 template = config.event_template(name)
                 events = self._lines(block.events)
-                found += [Publication(seq, template.replace("{key}", _level(key)), line) for seq, key, line in events]
+                found += [
+                    Publication(seq, template.replace("{key}", _level(key)), line, subject="event")
+                    for seq, key, line in events
+                ]
         return sorted(found, key=itemgetter(0))
 
     def report(self, rejection: Rejection) -> Publication:
@@ -68,4 +73,4 @@ class Publisher:
             text = replace(
                 rejection, detail=rejection.detail[:500], place=rejection.place[:500], message=None
             ).as_json()
-        return Publication(0, self._engine.config.topics.rejects, text)
+        return Publication(0, self._engine.config.topics.rejects, text, subject="rejection")

@@ -57,7 +57,7 @@ def on_stop_signal(stop: Callable[[], object]) -> None:
 
 def _sink(write: Callable[[bytes], object]) -> Sink:
     return lambda publications: (
-        write(b"".join(p.payload + b"\n" for p in publications if p.is_estimate)) if publications else None
+        write(b"".join(p.payload + b"\n" for p in publications if p.subject == "estimate")) if publications else None
     )
 
 
@@ -71,9 +71,9 @@ def _to_standard_output(text: bytes) -> None:
 
 def _log_asides(publications: Sequence[Publication]) -> None:
     for publication in publications:
-        if not publication.seq:
+        if publication.subject == "rejection":
             log.warning("rejected", extra={"rejection": orjson.loads(publication.payload)})
-        elif b'"event":' in publication.payload and not (publication.is_estimate or publication.retain):
+        elif publication.subject == "event":
             log.info("event", extra={"details": orjson.loads(publication.payload)})
 
 

@@ -53,7 +53,7 @@ class Board:
 
     def take(self, outcome: Outcome, publications: Sequence[Publication], rejections: Sequence[Rejection]) -> None:
         self.serial += 1
-        lines = {each.seq: each.payload for each in publications if each.is_estimate}
+        lines = {each.seq: each.payload for each in publications if each.subject == "estimate"}
         for block in outcome.estimates:
             self._note(block.pipeline, block.keys.tolist(), [lines[seq] for seq in block.seq.tolist()])
         for pipeline, _, messages in outcome.readings:
