@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs as it runs, so that `--help` and `check` answer at once."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -278,6 +279,7 @@ def export(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # importing makes so many objects that the default collects a hundred times
     try:
         app(prog_name="kalmix")
     except BrokenPipeError:  # `| head` has seen enough
@@ -286,3 +288,5 @@ def main() -> None:
         sys.exit(f"kalmix: {error}")
     except OSError as error:
         sys.exit(f"kalmix: {error.filename}: {error.strerror}" if error.filename else f"kalmix: {error}")
+    finally:
+        gc.freeze()  # or the exit walks them all again

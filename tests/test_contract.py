@@ -137,3 +137,32 @@ def test_several_pipelines_share_one_rising_seq():
     assert [estimate["seq"] for estimate in estimates] == list(range(1, len(estimates) + 1))
     assert {estimate["pipeline"] for estimate in estimates} == set(STREAMS)
     assert in_batches(Engine(config), messages, 3) == text
+
+
+@pytest.mark.parametrize("spell", [lambda value: value, str, np.float64], ids=["plain", "text", "numpy"])
+def test_one_message_at_a_time_gives_what_a_batch_gives(kind, spell):
+    messages = [
+        {
+            name: spell(value) if isinstance(value, float) else value
+            for name, value in each.items()
+            if name != "message_id"
+        }
+        for each in stream(kind, 600)
+    ]
+    for at, odd in enumerate(
+        [{"key": True}, {"key": [1]}, {"key": 7}, {"sensor": "?"}, {"time": 10**400}, {"Key": "a"}]
+    ):
+        messages[50 * at + 9] |= odd
+    single, batched, events = fresh(kind), fresh(kind), ([], [])
+    single.on_event, batched.on_event = events[0].append, events[1].append
+    assert feed_all(single, messages) == list(map(json.loads, in_batches(batched, messages, 64).splitlines()))
+    assert (single.tally, events[0]) == (batched.tally, events[1])
+    assert sorted(single.pipelines["main"].keys) == sorted(batched.pipelines["main"].keys)
+
+
+def test_names_that_look_like_code_stay_text():
+    names = ["'}; 1/0 #", '"\\\n{key}']
+    (estimate,) = Engine({"pipelines": {"'\\": {"kind": "hypothesis", "prior": dict.fromkeys(names, 0.5)}}}).feed(
+        {"likelihood_ratio": 3}
+    )
+    assert (estimate["pipeline"], list(estimate["posterior"])) == ("'\\", names)

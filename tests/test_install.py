@@ -69,10 +69,16 @@ def test_the_wheel_runs_elsewhere(source, wheel, tmp_path):
     env = os.environ | {"KALMIX_CACHE": str(tmp_path / "cache")}
     output = run(kalmix, "replay", coins(tmp_path), "-", input='{"value": 1}\n' * 2, cwd=tmp_path, env=env)
     assert [heads(json.loads(line)) for line in output.splitlines()] == [1, 2]
+    assert list((tmp_path / "cache").rglob("*.nbc"))
+    assert not list((tmp_path / "env").rglob("*.nbc"))  # so an install that is read-only caches too
+    again = subprocess.run([kalmix, "compile", "config.toml"], capture_output=True, text=True, cwd=tmp_path, env=env)
+    assert (again.returncode, again.stderr) == (0, "")
     assert "broker" in run(kalmix, "demo", "--help", cwd=tmp_path)
     run(kalmix.with_name("python"), "-c", "import kalmix.demo", cwd=tmp_path, env=env)  # and the daemon with it
 
 
 def test_an_install_from_a_git_url_runs(source, tmp_path):
     kalmix = install(source, f"git+{source.as_uri()}", tmp_path)
+    words = [kalmix, "unpack", tmp_path / "a.kmx"]
+    assert "pip install '.[pack]'" in subprocess.run(words, capture_output=True, text=True).stderr.splitlines()[0]
     assert "air (track)" in run(kalmix, "check", ROOT / "configs/quickstart.toml", cwd=tmp_path)

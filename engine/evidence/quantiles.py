@@ -2,20 +2,27 @@
 
 scipy's inverses take up to 1.5 us each, several times the rest of a message's cost. With large parameters, the logit
 of a beta and the logarithm of a gamma are so nearly normal that a series in their cumulants is as good, to 1e-8.
+With smaller ones it is still so near that one correction is enough.
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
-from kalmix.engine.compiled.jit import inline, kernel
+from kalmix.engine.compiled.jit import Direct, inline, kernel
 from kalmix.engine.estimator import Floats
 
-_LARGE = 120.0
+_LARGE = 200.0
+_CLOSE = 1e-6  # the square of a correction, in standard deviations, after which the error is below 1e-9
+_HUGE = 1e6  # beyond it the density loses digits
+_FEW = 32
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 _LEVELS, _WEIGHTS = special.ndtr(_NODES), _WEIGHTS / _WEIGHTS.sum()
 
+Rows = NDArray[np.int64]
 Cumulants = tuple[float, float, float, float, float, float]
 
 
@@ -53,22 +60,61 @@ def _cornish_fisher(k: Cumulants, z: float) -> float:
 
 
 @kernel
-def _large_quantiles(a: Floats, b: Floats, is_beta: bool, deviates: Floats, out: Floats) -> None:
+def _by_series(a: Floats, b: Floats, is_beta: bool, deviates: Floats, out: Floats, small: Rows) -> int:
+    """Counts the rows whose parameters are too small for it, and lists them in `small`."""
+    count = 0
     for row in range(len(a)):
         k = _less(_cumulants(a[row]), _cumulants(b[row])) if is_beta else _cumulants(a[row])
         for column in range(len(deviates)):
             odds = math.exp(_cornish_fisher(k, deviates[column]))
             out[row, column] = odds / (1.0 + odds) if is_beta else odds
+        small[count] = row
+        count += min(a[row], b[row]) < _LARGE
+    return count
+
+
+@kernel
+def _refine(a: Floats, b: Floats, is_beta: bool, levels: Floats, below: Floats, x: Floats) -> bool:
+    """One step of Halley's method, given the chance `below` each x. Leaves NaN, and says so, where one is too few."""
+    failed = False
+    for row in range(len(a)):
+        p, q = a[row, 0], b[row, 0]
+        scale = math.lgamma(p) + (math.lgamma(q) - math.lgamma(p + q) if is_beta else 0.0)
+        for column in range(len(levels)):
+            at = x[row, column]
+            density = math.exp(p * math.log(at) + (q * math.log1p(-at) if is_beta else -at) - scale)
+            step = (below[row, column] - levels[column]) / density
+            factor = math.exp(-step / (1.0 - 0.5 * step * (p - at * (p + q if is_beta else 1.0))))
+            close = step * step * min(p, q) < _CLOSE and max(p, q) < _HUGE and min(p, q) > 1.0
+            x[row, column] = at * factor / (1.0 + at * (factor - 1.0) * is_beta) if close else math.nan
+            failed |= not close
+    return failed
+
+
+_series, _halley = Direct(_by_series), Direct(_refine)
+
+
+def _small_quantiles(a: Floats, b: Floats, is_beta: bool, levels: Floats, x: Floats) -> Floats:
+    below = special.betainc(a, b, x) if is_beta else special.gammainc(a, x)
+    if _halley.call(a, b, is_beta, levels, below, x):
+        rows, columns = np.nonzero(np.isnan(x))
+        a, b, levels = a[rows, 0], b[rows, 0], levels[columns]
+        x[rows, columns] = special.betaincinv(a, b, levels) if is_beta else special.gammaincinv(a, levels)
+    return x
 
 
 def quantiles(a: Floats, b: Floats | None, levels: Floats) -> Floats:
     """Of beta(a, b), or with no b of gamma(a, 1): a row for each posterior and a column for each level."""
-    out, other = np.empty((len(a), len(levels))), a if b is None else b
-    _large_quantiles(np.array(a), np.array(other), b is not None, special.ndtri(levels), out)
-    if (small := np.minimum(a, other) < _LARGE).any():
-        pairs, back = np.unique(a[small] + 1j * other[small], return_inverse=True)  # many keys have the same counts
-        first, second = pairs.real[:, None], pairs.imag[:, None]
-        out[small] = (special.gammaincinv(first, levels) if b is None else special.betaincinv(first, second, levels))[
+    out, small, is_beta = np.empty((len(a), len(levels))), np.empty(len(a), np.int64), b is not None
+    a, b = a.copy(), (a if b is None else b).copy()
+    count = _series.call(a, b, is_beta, special.ndtri(levels), out, small)
+    if count or not len(a):  # a warm-up has no rows, and must reach every kernel
+        small = rows = small[:count]
+        back: Any = slice(None)
+        if count > _FEW:  # many keys have the same counts
+            _, first, back = np.unique(a[small] + 1j * b[small], return_index=True, return_inverse=True)
+            rows = small[first]
+        out[small] = _small_quantiles(a.take(rows)[:, None], b.take(rows)[:, None], is_beta, levels, out.take(rows, 0))[
             back
         ]
     return out

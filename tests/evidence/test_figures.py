@@ -229,3 +229,14 @@ def test_the_baseline_fades_too():
 def test_a_counter_that_dips_has_not_been_reset():
     readings = [{"time": step, "count": count} for step, count in enumerate((1000, 1010, 1009, 1020))]
     assert last(readings, kind="rate", reads="counter")["parameters"]["shape"] == 20.5
+
+
+def test_quantiles_are_scipys_for_parameters_of_any_size():
+    from scipy import special
+
+    from kalmix.engine.evidence.quantiles import quantiles
+
+    a, b = np.exp(np.random.default_rng(0).uniform(-2, 16, (2, 5000)))
+    levels = np.array([0.025, 0.95, 0.975])
+    assert quantiles(a, b, levels) == pytest.approx(special.betaincinv(a[:, None], b[:, None], levels), rel=1e-8)
+    assert quantiles(a, None, levels) == pytest.approx(special.gammaincinv(a[:, None], levels), rel=1e-8)

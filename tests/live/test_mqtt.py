@@ -16,6 +16,7 @@ from kalmix.live.ledger import Ledger
 from tests.live import scenario
 from tests.live.clients import outsider
 from tests.live.harness import MOSQUITTO, Mosquitto, daemon, kalmix, until
+from tests.live.operating import coins, heads
 
 COIN = '[pipelines.coin]\nkind = "proportion"\n'
 ROOM = """
@@ -180,3 +181,15 @@ async def test_the_command_from_start_to_stop(port, started, tmp_path):
         await outside.status(b"offline")
     async with outsider(port) as latecomer:
         await latecomer.status(b"offline")
+
+
+async def test_batched_estimates_come_in_arrays_that_the_broker_allows(needs_mosquitto, started, tmp_path):
+    broker = started(Mosquitto(tmp_path, "allow_anonymous true\nmax_packet_size 20000"))
+    async with outsider(broker.port) as outside:
+        started(daemon(tmp_path, coins(tmp_path, "publish_batch = 100"), broker.url))
+        await outside.status(b"online")
+        await outside.send("kalmix/in/coin", [1] * 1000)
+        await until(lambda: sum(payload.count(b'"seq"') for payload in outside.on("kalmix/out/coin")) >= 1000)
+    arrays = await outside.read("kalmix/out/coin", 1)
+    assert [heads(estimate) for array in arrays for estimate in array] == list(range(1, 1001))
+    assert 10 < len(arrays) < 30
