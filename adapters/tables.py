@@ -127,6 +127,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.table)
 
+    @property
+    def is_captured(self) -> bool:
+        """From a broker."""
+        return self.topics is not None or (self.stamps is not None and bool((self.stamps > 0).any()))
+
     def place(self, row: int) -> str:
         if self.files is not None:
             return self.files[row] if self.lines is None else f"{self.files[row]}:{self.lines[row]}"

@@ -36,6 +36,12 @@ class Estimates:
         """One that stays good after its estimator is next called."""
         return replace(self, numbers=self.numbers.copy())
 
+    def take(self, rows: NDArray[np.intp]) -> "Estimates":
+        """Without events."""
+        return Estimates(
+            self.pipeline, self.layout, self.numbers.take(rows, 0), self.keys[rows], self.rows[rows], self.seq[rows]
+        )
+
     def columns(self) -> dict[str, NDArray[Any]]:
         """Name to array. A mapping's parts get dotted names; a list stays whole, as further axes."""
         table = {

@@ -15,6 +15,7 @@ from kalmix.engine.reasons import Reason
 
 ANY_SENSOR = -1
 UNKNOWN = -2  # a sensor or a key that cannot be read
+FOREIGN = -3  # the slot of a key that another partition keeps; its messages only move the clock
 NO_COLUMN = -1
 MOST_FIELDS = 28
 _ENVELOPE = ("time", "arrival", "slot", "sensor")

@@ -24,10 +24,11 @@ class Reason(IntEnum):
     BAD_ID = 17
     IGNORED = 18
     UNEQUAL_ARRAYS = 19
+    ELSEWHERE = 20  # its key belongs to another partition
 
     @property
     def label(self) -> str:
         return self.name.lower()
 
 
-QUIET = (Reason.DUPLICATE, Reason.IGNORED)  # nothing is wrong with these, so they are only counted
+QUIET = (Reason.DUPLICATE, Reason.IGNORED, Reason.ELSEWHERE)  # nothing is wrong with these, so they are only counted

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from kalmix.adapters.formats import Format
 from kalmix.errors import KalmixError
+from kalmix.scale.pool import Cluster
 
 app = typer.Typer(
     help="Streaming tracking and sequential Bayes, from MQTT and from logs.",
@@ -22,6 +23,8 @@ app = typer.Typer(
 
 ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="The TOML config.")]
 LogFormat = Annotated[Format | None, Option("--format", help="Default: by the extension, or the config's format.")]
+Workers = Annotated[int | None, Option(min=1, max=1024, help="Share the work among this many local Dask workers.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Or on the Dask cluster with this scheduler.")]
 
 
 def _mention_compiling(say: Callable[[str], object] = lambda text: print(text, file=sys.stderr)) -> None:
@@ -98,12 +101,16 @@ def replay(
     smooth: Annotated[
         bool, Option("--smooth", help="Give each track's estimates the benefit of later messages.")
     ] = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run recorded logs through the engine."""
     from kalmix.replay import Options, replay
 
     _mention_compiling()
-    replay(Options(config, inputs, output, rejects, events, speed, log_format, order, smooth))
+    replay(
+        Options(config, inputs, output, rejects, events, speed, log_format, order, smooth, Cluster(workers, scheduler))
+    )
 
 
 @app.command()
@@ -164,12 +171,16 @@ def simulate(
     waveform: Annotated[
         str | None, Option(metavar="NAME", help="Keep to this waveform, whatever is commanded.")
     ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Make messages from a scenario: into a log, live to a broker, or for Monte Carlo runs."""
     from kalmix.workbench import simulate
 
     _mention_compiling()
-    simulate.main(simulate.Options(scenario, output, truth, broker, speed, runs, seed, waveform))
+    simulate.main(
+        simulate.Options(scenario, output, truth, broker, speed, runs, seed, waveform, Cluster(workers, scheduler))
+    )
 
 
 @app.command()
@@ -207,12 +218,15 @@ def fit(
     inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Logs to learn from.")],
     output: Annotated[Path, Option("--output", "-o", metavar="FITTED", help="The config to write.")],
     label: Annotated[str, Option(metavar="NAME", help="For evidence: the column that holds the truth.")] = "label",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Find the sigmas, noises, durations and biases, or the likelihoods, that explain a log best."""
     from kalmix.workbench.fit import fit
 
     _mention_compiling()
-    fit(config, inputs, output, label)
+    with Cluster(workers, scheduler).mapper() as spread:
+        fit(config, inputs, output, label, spread)
 
 
 @app.command()

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ from kalmix.following import NO_MESSAGES, NO_ROUTE, Route, check_wiring, follow
 from kalmix.outcome import Outcome
 from kalmix.pipeline import Pipeline
 from kalmix.routing import Router
+from kalmix.share import Partitioning
 from kalmix.table import Gathered, as_columns
 
 _TABLE_CHUNK = 4096  # rows at a time, so that a chunk's messages and estimates stay in the processor's cache
@@ -57,6 +58,7 @@ class Engine:
         self._json = JsonWriter()
         first, *others = self.pipelines.values()
         self._express = Express(first) if first.reads_plainly and not others else None
+        self.route = self._router.route
         self.subscribes_to = self._router.subscribes_to
 
     @property
@@ -154,6 +156,13 @@ class Engine:
                 self.pipelines[name].restore(own)
         return lost
 
+    def keep_to(self, partitioning: Partitioning, index: int) -> None:
+        """Take on only the keys of one partition. Call it after any `restore`."""
+        for name, pipeline in self.pipelines.items():
+            is_own = lru_cache(1 << 16)(lambda key, name=name: partitioning.of(self.config, name, key) == index)
+            pipeline.keys.is_own, pipeline.is_elsewhere = is_own, name in partitioning.whole and not is_own("")
+        self._express = None
+
     def times(self, batch: Batch) -> Floats:
         """Each message's own time in seconds, or NaN."""
         times = reduce(np.fmin, (pipeline.times(batch) for pipeline in self.pipelines.values()))
@@ -181,11 +190,14 @@ class Engine:
 
     def _conclude(self, outcome: Outcome) -> Outcome:
         self._number(outcome.estimates)
+        self.count(outcome)
+        return outcome
+
+    def count(self, outcome: Outcome) -> None:
         accepted = len(outcome.batch) - int(np.count_nonzero(outcome.reasons))
         self.tally.accepted += accepted
         if accepted < len(outcome.batch) or outcome.strays:
             self._count_rejections(outcome)
-        return outcome
 
     def _count_rejections(self, outcome: Outcome) -> None:
         counts = enumerate(np.bincount(outcome.reasons).tolist())
@@ -216,20 +228,25 @@ class Engine:
         return outcome.estimates
 
     def _number(self, blocks: list[Estimates]) -> list[Estimates]:
-        """By message and then by pipeline, so that `seq` does not depend on batching."""
-        seq = np.arange(self.seq + 1, self.seq + 1 + sum(map(len, blocks)))
-        self.seq += len(seq)
-        self.tally.estimates += len(seq)
-        if len(blocks) > 1:
-            seq[np.argsort(np.concatenate([block.rows for block in blocks]), kind="stable")] = seq.copy()
-        for block in blocks:
-            block.seq, seq = seq[: len(block)], seq[len(block) :]
-            if block.events:
-                block.events.seq = block.seq[block.events.rows]
+        self.seq = number(blocks, self.seq)
+        self.tally.estimates += sum(map(len, blocks))
         if self.on_event:
             for line in self._json.lines([block.events for block in blocks if block.events]):
                 self.on_event(orjson.loads(line))
         return blocks
+
+
+def number(blocks: list[Estimates], last_seq: int) -> int:
+    """By message and then by pipeline, so that `seq` does not depend on batching. Returns the new last one."""
+    seq = np.arange(last_seq + 1, last_seq + 1 + sum(map(len, blocks)))
+    last_seq += len(seq)
+    if len(blocks) > 1:
+        seq[np.argsort(np.concatenate([block.rows for block in blocks]), kind="stable")] = seq.copy()
+    for block in blocks:
+        block.seq, seq = seq[: len(block)], seq[len(block) :]
+        if block.events:
+            block.events.seq = block.seq[block.events.rows]
+    return last_seq
 
 
 def _misfit(old: PipelineConfig, new: PipelineConfig | None) -> str | None:

@@ -14,14 +14,9 @@ from kalmix.intake.explain import explain
 from kalmix.pipeline import Pipeline
 
 # Where several pipelines saw a message, the one that it came nearest to speaks for it.
-_NEARNESS = np.full(len(Reason), 3)
-_NEARNESS[[Reason.NO_PIPELINE, Reason.IGNORED, Reason.UNKNOWN_SENSOR, Reason.NO_READING, Reason.ACCEPTED]] = (
-    0,
-    1,
-    1,
-    2,
-    4,
-)
+_NEARNESS = np.full(len(Reason), 4)
+_NEARNESS[[Reason.NO_PIPELINE, Reason.IGNORED, Reason.UNKNOWN_SENSOR]] = 0, 1, 1
+_NEARNESS[[Reason.NO_READING, Reason.ELSEWHERE, Reason.ACCEPTED]] = 2, 3, 5
 
 
 @dataclass

@@ -20,7 +20,7 @@ from kalmix.intake.cells import as_text
 from kalmix.intake.ids import MessageIds
 from kalmix.intake.keys import Keys, Sensors
 from kalmix.intake.plan import Column
-from kalmix.intake.scans import read_scans
+from kalmix.intake.scans import holds_a_scan, read_scans
 from kalmix.intake.view import View
 from kalmix.kinds import build
 from kalmix.kinds.decisions import decisions_for
@@ -43,6 +43,7 @@ class Pipeline:
         self.keys, self.sensors = Keys(), Sensors(config.sensors)
         self._ids = MessageIds(config.id_horizon)
         self._clock_biases = np.array([getattr(each, "bias", {}).get("time", 0.0) for each in config.sensors.values()])
+        self.is_elsewhere = False  # another partition keeps it whole
         self.lag = math.nan  # the last live message's arrival less its own time
         self._names = {field: config.source(field)[0] for field in ("key", "sensor", "message_id")}
         # The sensors that have a name of their own for one of these fields.
@@ -83,12 +84,24 @@ class Pipeline:
                 cells = [b if s == index or (s == ANY_SENSOR and as_text(a) == "") else a for a, b, s in rows]
         return cells
 
-    def _slots(self, table: View, sensors: NDArray[np.int64], addresses: Sequence[Address] | None) -> Any:
+    def _key_cells(self, table: View, sensors: NDArray[np.int64], addresses: Sequence[Address] | None) -> Cells | None:
         cells = self._texts(table, "key", sensors)
         if addresses is not None:
             given = zip([None] * len(table) if cells is None else cells, addresses, strict=True)
             cells = [key if cell is None or cell == "" else cell for cell, (_, key) in given]
+        return cells
+
+    def _slots(self, table: View, sensors: NDArray[np.int64], addresses: Sequence[Address] | None) -> Any:
+        cells = self._key_cells(table, sensors, addresses)
         return self.keys[None] if cells is None else self.keys.column(cells)
+
+    def glance(self, batch: Batch, addresses: Sequence[Address] | None) -> tuple[Cells, bool]:
+        """Each message's key as it gives it, and whether any is a scan. Nothing changes."""
+        table = View(batch, self.plan.names)
+        sensors = self._sensors_of(table, addresses)
+        has_scan = self.config.kind == "track" and holds_a_scan(self.plan, table, self._texts(table, "key", sensors))
+        cells = self._key_cells(table, sensors, addresses)
+        return [None] * len(table) if cells is None else cells, has_scan
 
     def feed(self, batch: Batch, addresses: Sequence[Address] | None, offered: bool) -> tuple[Estimates, NDArray[Any]]:
         """The estimates, and the messages as read, with their reasons. An `offered` one may be for another pipeline."""
@@ -121,6 +134,8 @@ class Pipeline:
             named = table.column("pipeline")
             unnamed = True if named is None else np.array([not as_text(cell) for cell in named], bool)
             messages["reason"][unnamed & (messages["readings"] == 0) & (messages["reason"] == 0)] = Reason.NO_READING
+        if self.is_elsewhere:
+            messages["reason"] = Reason.ELSEWHERE
         ids = self._texts(table, "message_id", sensors)
         marked = [] if ids is None else self._ids.mark(messages, self.keys.names[messages["slot"].clip(0)], ids)
         estimates = self.collect(self.estimator.feed(self.keys))

@@ -5,23 +5,27 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from io import BufferedReader
 from pathlib import Path
-from typing import cast
+from typing import Any, BinaryIO, cast
 
 from rich.console import Console
 from rich.progress import Progress
 
 from kalmix.adapters.output import is_stream, open_output
-from kalmix.adapters.readers import read_log
-from kalmix.adapters.readers.hints import plain_name
+from kalmix.adapters.readers import pieces, read_log
+from kalmix.adapters.readers.hints import Hints, plain_name
 from kalmix.adapters.tables import Batch, Records
 from kalmix.adapters.writers import writer_for
+from kalmix.adapters.writers.text import JsonLines
 from kalmix.core import Engine
 from kalmix.errors import KalmixError
 from kalmix.intake.hints import hints_for
 from kalmix.outcome import Outcome
+from kalmix.scale.pool import Cluster
+from kalmix.scale.replay import Replay, ScannedError, shared_path
+from kalmix.share import whole_pipelines
 from kalmix.smoothing import Smoother
 from kalmix.summary import Summary, say
 from kalmix.timeline import in_time_order, merge, pace
@@ -38,6 +42,9 @@ class Options:
     format: str | None = None
     order: str = "auto"
     smooth: bool = False
+    cluster: Cluster = field(default_factory=Cluster)
+    client: Any = None  # of that cluster, once it is open
+    scanned: frozenset[str] = frozenset()  # the pipelines found to hold scans
 
 
 class _DisorderError(Exception):
@@ -59,11 +66,15 @@ def _labelled(batches: Iterator[Batch], sensor: str | None) -> Iterator[Batch]:
         yield batch
 
 
+def _hints(engine: Engine, chosen_format: str | None) -> Hints:
+    return hints_for(engine.config.input, [pipeline.plan for pipeline in engine.pipelines.values()], chosen_format)
+
+
 @contextmanager
 def open_logs(
     engine: Engine, paths: Sequence[Path], chosen_format: str | None = None, also: Sequence[str] = ()
 ) -> Iterator[tuple[list[BufferedReader], Iterable[Batch]]]:
-    hints = hints_for(engine.config.input, [pipeline.plan for pipeline in engine.pipelines.values()], chosen_format)
+    hints = _hints(engine, chosen_format)
     hints = replace(hints, names=hints.names | set(map(plain_name, also)))
     with ExitStack() as stack:
         files = [
@@ -80,14 +91,14 @@ def open_logs(
 def _watch_order(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
     """A broker's capture is left as it came, so that it replays as it ran."""
     for outcome in outcomes:
-        batch = outcome.batch
-        captured = batch.topics is not None or (batch.stamps is not None and (batch.stamps > 0).any())
-        if not captured and any(read["disordered"].any() for _, _, read in outcome.readings):
+        if not outcome.batch.is_captured and any(read["disordered"].any() for _, _, read in outcome.readings):
             raise _DisorderError
         yield outcome
 
 
-def _outcomes(stack: ExitStack, engine: Engine, options: Options) -> tuple[list[BufferedReader], Iterable[Outcome]]:
+def _outcomes(
+    stack: ExitStack, engine: Engine, options: Options, text: BinaryIO | None = None, quiet: bool = False
+) -> tuple[list[BufferedReader], Iterable[Outcome]]:
     if any(path.is_dir() for path in options.inputs):
         from kalmix.live.recording import replay_state
 
@@ -97,7 +108,16 @@ def _outcomes(stack: ExitStack, engine: Engine, options: Options) -> tuple[list[
     files, batches = stack.enter_context(open_logs(engine, options.inputs, options.format))
     if options.order == "time":
         batches = in_time_order(batches, engine.times)
-    outcomes = map(engine.process, pace(batches, engine.times, options.speed) if options.speed else batches)
+    outcomes: Iterable[Outcome]
+    if options.client:
+        path, *others = options.inputs
+        as_it_is = not others and options.order != "time" and _split(path)[0] is None
+        shared = shared_path(options.client, path)
+        lines = pieces.as_lines(files[0], str(path), _hints(engine, options.format), shared) if as_it_is else None
+        spread = Replay(options.client, engine, whole_pipelines(engine.config) | options.scanned, text, quiet)
+        outcomes = spread.outcomes(lines or pieces.decoded(batches))
+    else:
+        outcomes = map(engine.process, pace(batches, engine.times, options.speed) if options.speed else batches)
     return [file for file in files if file.seekable()], _watch_order(outcomes) if options.order == "auto" else outcomes
 
 
@@ -107,8 +127,8 @@ def _run(options: Options) -> None:
     show_bar = sys.stderr.isatty() and (options.output is not None or not sys.stdout.isatty())
     with ExitStack() as stack:
         smoother = Smoother(engine) if options.smooth else None
-        files, outcomes = _outcomes(stack, engine, options)
         out = stack.enter_context(open_output(options.output))
+        files, outcomes = _outcomes(stack, engine, options, out if kind is JsonLines else None)
         summary = Summary(
             engine, *(stack.enter_context(open_output(p)) if p else None for p in (options.rejects, options.events))
         )
@@ -134,7 +154,7 @@ def _try_quietly(options: Options) -> None:
         engine = Engine.from_file(options.config)
         engine.warm_up()
         gc.freeze()
-        for _ in _outcomes(stack, engine, replace(options, speed=None))[1]:
+        for _ in _outcomes(stack, engine, replace(options, speed=None), quiet=True)[1]:
             pass
 
 
@@ -158,14 +178,36 @@ def replay(options: Options) -> None:
         if options.speed or any(path.is_dir() for path in inputs):
             raise KalmixError("--smooth needs logs, flat out; `kalmix export` turns a state folder into one")
         options = replace(options, order="time")
-    if options.order == "auto" and not all(path.is_file() for path in inputs):
-        options = replace(options, order="file")  # it cannot be read twice
-    try:
-        if options.order == "auto" and (options.speed or not options.output or any(map(is_stream, outputs))):
-            writer_for(options.output)
-            _try_quietly(options)  # what is written there cannot be taken back
-            options = replace(options, order="file")
-        _run(options)
-    except _DisorderError:
-        _run(replace(options, order="time"))
+    if options.cluster and (options.smooth or options.speed or any(path.is_dir() for path in inputs)):
+        raise KalmixError("--workers and --scheduler are for logs, flat out, and not for --smooth")
+    rereadable, streams = all(path.is_file() for path in inputs), not options.output or any(map(is_stream, outputs))
+    if options.order == "auto" and not rereadable:
+        options = replace(options, order="file")
+    writer_for(options.output)
+    with ExitStack() as stack:
+        if options.cluster:
+            Engine.from_file(options.config).warm_up()  # here, so that local workers find the kernels compiled
+            options = replace(options, client=stack.enter_context(options.cluster.client()))
+        _until_settled(options, rereadable, tries_first=rereadable and bool(streams or options.speed))
+
+
+def _until_settled(options: Options, rereadable: bool, tries_first: bool) -> None:
+    """Start again with whatever a run finds out about its input. What went to a stream could not be taken back."""
+    order = options.order
+    while True:
+        try:
+            if tries_first and (options.order == "auto" or options.client):
+                _try_quietly(options)
+                _run(replace(options, order="file") if options.order == "auto" else options)
+            else:
+                _run(options)
+            break
+        except _DisorderError:
+            options = replace(options, order="time")
+        except ScannedError as error:
+            (names,) = error.args
+            if not rereadable:
+                raise KalmixError(f"{min(names)} holds scans, so it cannot be split; give it `whole = true`") from None
+            options = replace(options, scanned=options.scanned | names)
+    if options.order != order:
         say("Some rows were out of order by more than `lateness`, so the input was replayed in time order.")

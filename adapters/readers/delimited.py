@@ -130,7 +130,7 @@ class _Sheet:
         table = Columns(dict(zip(self._header, columns, strict=False)), len(numbers), nan_is_absent=False)
         return Batch(table, [self._name] * len(numbers), numbers, unreadable=unreadable)
 
-    def read(self, lines: list[str], first: int) -> Batch:
+    def _read(self, lines: list[str], first: int) -> Batch:
         delimiter, width = self._delimiter, len(self._header)
         text = delimiter.join(lines)
         regular = set(map(str.count, lines, repeat(delimiter))) == {width - 1} and delimiter != " " and width > 1
@@ -140,12 +140,19 @@ class _Sheet:
         cells = text.split(delimiter)
         return self._batch([cells[at::width] for at in range(width)], range(first, first + len(lines)), [])
 
-    def finish(self) -> Batch:
-        return self._carefully(self._give_up())
+    def batches(self, chunks: Iterator[tuple[int, list[str]]]) -> Iterator[Batch]:
+        yield from (self._read(lines, first) for first, lines in chunks)
+        yield self._carefully(self._give_up())
+
+
+def _chunks(file: BufferedReader, start: int = 1) -> Iterator[tuple[int, list[str]]]:
+    return (
+        (first, b"\n".join(lines).decode(errors="replace").split("\n")) for first, lines in whole_lines(file, start)
+    )
 
 
 def read(file: BufferedReader, name: str, hints: Hints) -> Iterator[Batch]:
-    chunks = ((first, b"\n".join(lines).decode(errors="replace").split("\n")) for first, lines in whole_lines(file))
+    chunks = _chunks(file)
     sample: list[str] = []
     for _, lines in chunks:  # from a pipe, the header and a row may take several reads
         sample += lines
@@ -154,6 +161,13 @@ def read(file: BufferedReader, name: str, hints: Hints) -> Iterator[Batch]:
             break
     if any(map(str.strip, sample)):
         sheet = _Sheet(sample, name, hints)
-        for first, lines in chain([(sheet.skip + 1, sample[sheet.skip :])], chunks):
-            yield sheet.read(lines, first)
-        yield sheet.finish()
+        yield from sheet.batches(chain([(sheet.skip + 1, sample[sheet.skip :])], chunks))
+
+
+def read_rest(head: BufferedReader, file: BufferedReader, first: int, name: str, hints: Hints) -> Iterator[Batch]:
+    """From line `first` on, given the start of the file."""
+    return (
+        read(file, name, hints)
+        if first == 1
+        else _Sheet(next(_chunks(head))[1], name, hints).batches(_chunks(file, first))
+    )

@@ -19,8 +19,8 @@ from kalmix.engine.reasons import Reason
 _ITEMS = 2048
 
 
-def _by_line(file: BufferedReader, name: str) -> Iterator[Batch]:
-    for first, lines in whole_lines(file):
+def _by_line(file: BufferedReader, name: str, start: int = 1) -> Iterator[Batch]:
+    for first, lines in whole_lines(file, start):
         try:
             records = list(map(orjson.loads, lines))
         except orjson.JSONDecodeError:
@@ -52,16 +52,32 @@ def _by_item(file: BufferedReader, name: str, prefix: str) -> Iterator[Batch]:
             return
 
 
+def is_by_line(head: bytes) -> bool:
+    head = head.lstrip()
+    return not (head.startswith(b"[") or head.partition(b"\n")[0].strip() == b"{")
+
+
+def _unwrapped(batches: Iterator[Batch], hints: Hints, first: Batch | None = None) -> Iterator[Batch]:
+    """The first message shows whether they are a broker's capture."""
+    for batch in batches:
+        first = first or batch
+        captured = (
+            first and is_capture(first.table.records()[0]) and "payload" not in {n.split(".")[0] for n in hints.names}
+        )
+        yield from unwrap(batch) if captured else [batch]
+
+
 def read(file: BufferedReader, name: str, hints: Hints) -> Iterator[Batch]:
     if file.peek(3).startswith(codecs.BOM_UTF8):
         file.read(3)
     head = file.peek(1).lstrip()
-    if head.startswith(b"[") or (head.split(None, 1)[:1] == [b"{"] and head.partition(b"\n")[0].strip() == b"{"):
-        batches = _by_item(file, name, "item" if head.startswith(b"[") else "")
-    else:
-        batches = _by_line(file, name)
-    captured = None
-    for batch in batches:
-        if captured is None and len(batch):
-            captured = is_capture(batch.table.records()[0]) and "payload" not in {n.split(".")[0] for n in hints.names}
-        yield from unwrap(batch) if captured else [batch]
+    batches = (
+        _by_line(file, name) if is_by_line(head) else _by_item(file, name, "item" if head.startswith(b"[") else "")
+    )
+    return _unwrapped(batches, hints)
+
+
+def read_rest(head: BufferedReader, file: BufferedReader, first: int, name: str, hints: Hints) -> Iterator[Batch]:
+    """JSON Lines from line `first` on, given the start of their file."""
+    openings = (decode_lines(JsonDecoder(), [line], 1, name) for line in head)
+    return _unwrapped(_by_line(file, name, first), hints, next(filter(None, openings), None))

@@ -8,13 +8,13 @@ from kalmix.adapters.feeds import Decoder
 from kalmix.adapters.payloads import MOST_BYTES, UnreadableError
 from kalmix.adapters.tables import Batch, Record, Records
 
-_CHUNK = 1 << 18
+CHUNK = 1 << 18
 
 
-def whole_lines(file: BufferedReader) -> Iterator[tuple[int, list[bytes]]]:
+def whole_lines(file: BufferedReader, number: int = 1) -> Iterator[tuple[int, list[bytes]]]:
     """Whatever lines have arrived, with the first one's number. A line over the limit is cut just past it."""
-    rest, number, after_return = b"", 1, False
-    while chunk := file.read1(_CHUNK):
+    rest, after_return = b"", False
+    while chunk := file.read1(CHUNK):
         text = rest + (chunk.removeprefix(b"\n") if after_return else chunk)
         lines, after_return = text.splitlines(), text.endswith(b"\r")
         rest = b"" if text.endswith((b"\n", b"\r")) or not lines else lines.pop()[: MOST_BYTES + 1]

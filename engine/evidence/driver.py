@@ -18,7 +18,7 @@ from kalmix.engine.compiled.jit import inline, kernel, routine
 from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Ref, array, struct, table, with_methods
 from kalmix.engine.estimator import FIRST_COLUMN, ROW, SLOT, TIME
 from kalmix.engine.history import CHAIN, NONE, history_fields
-from kalmix.engine.inbox import is_new
+from kalmix.engine.inbox import FOREIGN, is_new
 from kalmix.engine.reasons import Reason
 from kalmix.engine.silence import LINKS, NO_SLOT, QUEUE
 
@@ -256,7 +256,7 @@ def advance(store: Ref, inbox: Ref, count: int, ticking: bool, restating: int, f
                 if not _refresh(store, inbox, row):
                     return False
                 store.observed = 0
-            message.reason = _take(store, inbox, row).value
+            message.reason = (Reason.ELSEWHERE if message.slot == FOREIGN else _take(store, inbox, row)).value
     return True
 
 

@@ -9,7 +9,7 @@ from kalmix.engine.compiled.lanes import WIDTH
 from kalmix.engine.compiled.memory import prefetch
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.history import NONE
-from kalmix.engine.inbox import is_new
+from kalmix.engine.inbox import FOREIGN, is_new
 from kalmix.engine.reasons import Reason
 from kalmix.engine.silence import NO_SLOT
 from kalmix.engine.tracking.admit import check_sensors, is_repeat, note_places, runs_ahead
@@ -127,6 +127,8 @@ def _take(bank: Ref, book: Ref, inbox: Ref, row: int) -> Reason:
     observe(book.ledger.clock, message)
     _expire(bank, book, inbox, not math.isnan(message.arrival), row)
 
+    if message.slot == FOREIGN:
+        return Reason.ELSEWHERE
     if message.is_scan:
         return Reason.ACCEPTED
 

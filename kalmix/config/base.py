@@ -96,6 +96,7 @@ class PipelineBase(Section):
     publish_interval: NonNegative = 0.0
     publish_batch: int | None = Field(None, ge=1, le=1000)
     when: dict[str, str | int | bool] = Field(default_factory=dict)
+    whole: bool = False
     lateness: NonNegative = 2.0
     max_keys: int = Field(2_000_000, gt=0, le=10**10)
     id_horizon: int = Field(100_000, gt=0)

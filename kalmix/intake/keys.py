@@ -1,7 +1,7 @@
 """Keys and sensors by name."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Cells
-from kalmix.engine.inbox import ANY_SENSOR, UNKNOWN
+from kalmix.engine.inbox import ANY_SENSOR, FOREIGN, UNKNOWN
 from kalmix.intake.cells import as_text
 
 DEFAULT_KEY = "default"
@@ -46,7 +46,7 @@ class _Index:
         if not set(map(type, cells)) <= {str, int, type(None)}:
             return self._with_odd(cells)
         distinct = {cell: self[cell] for cell in dict.fromkeys(cells)}
-        return list(map(distinct.__getitem__, cells))
+        return itemgetter(*cells)(distinct)  # type: ignore[no-any-return]
 
     def _with_odd(self, cells: Sequence[Any]) -> Sequence[int]:
         """A list or an object cannot be hashed, and True would pass for 1."""
@@ -75,6 +75,7 @@ class Keys(_Index):
         self.known = {name: slot for slot, name in enumerate(self.names) if name is not None}
         self.get = self.known.get
         self._free = [slot for slot in range(self.slots) if self.names[slot] is None]
+        self.is_own: Callable[[str], bool] | None = None  # where other partitions keep the rest
         self.fresh: list[int] = []  # handed out since the last `release`
 
     def __len__(self) -> int:
@@ -87,12 +88,12 @@ class Keys(_Index):
         return key in self.known
 
     def _find(self, cell: Any) -> int:
-        key = as_text(cell)
-        if key is None or isinstance(cell, bool) or len(key) > LONGEST_KEY or not _is_unicode(key):
+        if (key := as_key(cell)) is None:
             return UNKNOWN
-        key = key or DEFAULT_KEY
         if key in self.known:
             return self.known[key]
+        if self.is_own and not self.is_own(key):
+            return FOREIGN
         if not self._free:
             self._free.append(self.slots)
             self.slots += 1
@@ -109,6 +110,13 @@ class Keys(_Index):
             self.names[slot] = None
         self._free += slots
         self.fresh = []
+
+
+def as_key(cell: Any) -> str | None:
+    key = as_text(cell)
+    if key is None or isinstance(cell, bool) or len(key) > LONGEST_KEY or not _is_unicode(key):
+        return None
+    return key or DEFAULT_KEY
 
 
 def _is_unicode(text: str) -> bool:

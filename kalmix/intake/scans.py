@@ -19,6 +19,14 @@ def is_array(cell: Any) -> bool:
     return isinstance(cell, list | tuple | np.ndarray)
 
 
+def holds_a_scan(plan: Plan, table: View, keys: Cells | None) -> bool:
+    rows = (
+        range(len(table)) if keys is None else [row for row, key in enumerate(keys) if not key and as_text(key) == ""]
+    )
+    columns = (table.column(name) for name in plan.reading_names()) if rows else ()
+    return any(is_array(cells[row]) for cells in columns if cells is not None for row in rows)
+
+
 def read_scans(plan: Plan, table: View, keys: Cells | None, messages: NDArray[Any]) -> dict[int, Floats]:
     """Each scan's detections, by row. In the row itself, each array gives way to a placeholder."""
     values, scans = messages["values"], {}

@@ -27,7 +27,7 @@ class Metrics(Collector):
         yield Gauge("kalmix_store_bytes", "Size of the store", ledger.store.path.stat().st_size)
 
         rejected = Counter("kalmix_rejected", "Messages rejected", labels=["reason"])
-        for reason in list(Reason)[1:]:
+        for reason in list(Reason)[1 : Reason.ELSEWHERE]:
             rejected.add_metric([reason.label], engine.rejected[reason.label])
         depth = Gauge("kalmix_queue_depth", "Messages waiting in the daemon", labels=["queue"])
         depth.add_metric(["input"], daemon.waiting)

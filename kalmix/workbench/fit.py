@@ -13,6 +13,7 @@ from kalmix.config import parse_config
 from kalmix.core import Engine
 from kalmix.errors import KalmixError
 from kalmix.replay import open_logs, refuse_overwriting
+from kalmix.scale.pool import Map, one_by_one
 from kalmix.timeline import in_time_order
 from kalmix.workbench import fit_evidence, fit_track
 
@@ -35,7 +36,7 @@ def _put(table: Any, path: Sequence[str], value: Any) -> None:
     table[path[-1]] = float(f"{value:.4g}") if isinstance(value, float) else value
 
 
-def fit(config: Path, inputs: Sequence[Path], output: Path, label: str = "label") -> None:
+def fit(config: Path, inputs: Sequence[Path], output: Path, label: str = "label", spread: Map = one_by_one) -> None:
     refuse_overwriting([output], [config, *inputs])
     engine, document = Engine.from_file(config), tomlkit.parse(config.read_text("utf-8-sig"))
     records, fitted = _sample(engine, inputs, label), False
@@ -49,7 +50,7 @@ def fit(config: Path, inputs: Sequence[Path], output: Path, label: str = "label"
         settings, split = document.unwrap()["pipelines"][name], int(len(own) * _FITTED_SHARE)
         print(f"{name}: fitting on the first {split:,} messages, and judging on the next {len(own) - split:,}")
         values = (
-            fit_track.fit(settings, table, split)
+            fit_track.fit(settings, table, split, spread)
             if pipeline.kind == "track"
             else fit_evidence.fit(settings, table, split, label)
         )

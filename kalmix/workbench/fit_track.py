@@ -16,6 +16,7 @@ from kalmix.config.track import TrackPipeline
 from kalmix.engine.estimator import Floats
 from kalmix.errors import KalmixError
 from kalmix.intake.cells import NumberReader
+from kalmix.scale.pool import Map
 from kalmix.workbench.trial import Values, run_with
 
 _STEPS = 25
@@ -73,12 +74,12 @@ class _Search:
         costs[block.rows[read]] = np.where(columns["outlier"], np.inf, columns["surprise"] * math.log(2))[read]
         return costs
 
-    def climb(self, changes: Floats, free: np.ndarray) -> tuple[Floats, Floats]:
+    def climb(self, changes: Floats, free: np.ndarray, spread: Map) -> tuple[Floats, Floats]:
         """The best changes, and their standard errors."""
         costs = self.costs(changes)
         for _ in range(_STEPS):
             counted, usual = ~np.isnan(costs), np.median(costs[np.isfinite(costs)]) + _OUTLIER_COST
-            nudged = np.array([self.costs(changes + _NUDGE * np.eye(len(changes))[at]) for at in np.flatnonzero(free)])
+            nudged = np.array(spread(self.costs, list(changes + _NUDGE * np.eye(len(changes))[free])))
             with np.errstate(invalid="ignore"):
                 slopes = np.nan_to_num((nudged - costs) / _NUDGE, nan=0, posinf=0, neginf=0).clip(-30, 30)
             centred = slopes - slopes.mean(axis=1, keepdims=True)
@@ -135,7 +136,7 @@ def _rescale(search: _Search) -> Floats:
     return np.asarray(is_sigma * best)
 
 
-def fit(settings: dict[str, Any], table: Columns, split: int) -> Values:
+def fit(settings: dict[str, Any], table: Columns, split: int, spread: Map) -> Values:
     config = parse_config({"pipelines": {"trial": settings}}).pipelines["trial"]
     assert isinstance(config, TrackPipeline)
     modes = {name: mode.model_dump(exclude_none=True) for name, mode in config.all_modes().items()}
@@ -153,10 +154,10 @@ def fit(settings: dict[str, Any], table: Columns, split: int) -> Values:
         for each in given
     ]
     search, is_bias = _Search(settings, known, fitted), np.array([each.unit is not None for each in fitted])
-    changes, errors = search.climb(np.zeros(len(fitted)), np.ones(len(fitted), bool))
+    changes, errors = search.climb(np.zeros(len(fitted)), np.ones(len(fitted), bool), spread)
     told = np.where(is_bias, np.abs(changes) > 3 * errors, errors < _UNDETERMINED)
     if (is_bias & ~told).any():  # the biases that may well be nothing are left out, and the rest settle again
-        changes, _ = search.climb(np.where(is_bias & ~told, 0.0, changes), ~is_bias | told)
+        changes, _ = search.climb(np.where(is_bias & ~told, 0.0, changes), ~is_bias | told, spread)
 
     for each, was, change, error, sure in zip(
         fitted, given, changes.tolist(), errors.tolist(), told.tolist(), strict=True

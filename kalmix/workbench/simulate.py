@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,8 @@ from kalmix.core import Engine
 from kalmix.errors import KalmixError, nearest
 from kalmix.live.link import broker_at
 from kalmix.replay import refuse_overwriting
-from kalmix.workbench.scenario import load_scenario
+from kalmix.scale.pool import Cluster
+from kalmix.workbench.scenario import Scenario, load_scenario
 from kalmix.workbench.score import score
 from kalmix.workbench.world import Moment, World
 
@@ -39,10 +40,13 @@ class Options:
     runs: int | None = None
     seed: int | None = None
     waveform: str | None = None
+    cluster: Cluster = field(default_factory=Cluster)
 
 
-def _world(options: Options, run: int = 0, start: float | None = None) -> tuple[World, Config]:
-    scenario, config = load_scenario(options.scenario)
+def _world(
+    options: Options, run: int = 0, start: float | None = None, loaded: tuple[Scenario, Config] | None = None
+) -> tuple[World, Config]:
+    scenario, config = loaded or load_scenario(options.scenario)
     seed = (scenario.seed if options.seed is None else options.seed) + run
     world = World(scenario, config, seed, scenario.start if start is None else start)
     if options.waveform:
@@ -63,8 +67,8 @@ def _closed_loop(world: World, engine: Engine, obeys: bool) -> Iterator[tuple[Mo
         yield moment, estimates
 
 
-def run_once(options: Options, run: int) -> dict[str, Any]:
-    world, config = _world(options, run)
+def _run_once(options: Options, loaded: tuple[Scenario, Config], run: int) -> dict[str, Any]:
+    world, config = _world(options, run, loaded=loaded)
     steps = list(_closed_loop(world, Engine(config), not options.waveform))
     return score(
         [each for _, estimates in steps for each in estimates], [row for moment, _ in steps for row in moment.truth]
@@ -72,9 +76,13 @@ def run_once(options: Options, run: int) -> dict[str, Any]:
 
 
 def monte_carlo(options: Options) -> list[dict[str, Any]]:
-    first = run_once(options, 0)  # here, so that the workers find the kernels compiled
+    run_once, others = partial(_run_once, options, load_scenario(options.scenario)), range(1, options.runs or 1)
+    first = run_once(0)  # here, so that the workers find the kernels compiled
+    if options.cluster:
+        with options.cluster.mapper() as spread:
+            return [first, *spread(run_once, others)]
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        return [first, *pool.map(partial(run_once, options), range(1, options.runs or 1), chunksize=4)]
+        return [first, *pool.map(run_once, others, chunksize=4)]
 
 
 def summarise(scores: list[dict[str, Any]]) -> dict[str, Any]:
@@ -151,6 +159,8 @@ def main(options: Options) -> None:
     if options.runs:
         print(json.dumps(summarise(monte_carlo(options)), indent=1))
         return
+    if options.cluster:
+        raise KalmixError("--workers and --scheduler go with --runs")
     config_path = options.scenario.parent / load_scenario(options.scenario)[0].config
     refuse_overwriting([path for path in (options.output, options.truth) if path], [options.scenario, config_path])
     truth: list[Record] = []

@@ -1,0 +1,1 @@
+"""Beyond one process: Dask for recorded logs, and NATS JetStream for live feeds."""
