@@ -3,7 +3,7 @@ RUN pip install --no-cache-dir uv
 WORKDIR /src
 COPY . .
 ENV UV_PROJECT_ENVIRONMENT=/opt/kalmix UV_PYTHON_DOWNLOADS=never
-RUN uv sync --locked --no-dev --no-editable --compile-bytecode --no-cache
+RUN uv sync --locked --no-dev --extra nats --no-editable --no-cache
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home kalmix \

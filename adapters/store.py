@@ -52,6 +52,17 @@ class Mark(NamedTuple):
     checksum: int
 
 
+def pack_snapshot(snapshot: Snapshot) -> memoryview:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **snapshot)
+    return buffer.getbuffer()
+
+
+def unpack_snapshot(packed: bytes) -> Snapshot:
+    with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
+        return {name: arrays[name] for name in arrays.files}
+
+
 def create_if_absent(folder: Path) -> None:
     """Whole or not at all, so that a file that exists and is empty can only be a damaged one."""
     if (folder / _FILE).exists():
@@ -97,8 +108,7 @@ class Reader:
         packed = b"".join(piece for (piece,) in pieces)
         if zlib.crc32(packed, zlib.crc32(mark.config.encode())) != mark.checksum:
             raise sqlite3.DatabaseError(f"snapshot {mark.id} fails its checksum")
-        with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
-            return {name: arrays[name] for name in arrays.files}
+        return unpack_snapshot(packed)
 
     def entries(self, after: int, until: int | None = None) -> Iterator[list[Entry]]:
         until = self.notes().get("position", 0) if until is None else until
@@ -176,9 +186,7 @@ class Writer(Reader):
         self, snapshot: Snapshot, time: float, config: str, kept: bool, topics: Mapping[str, Sequence[int]]
     ) -> int:
         """Store a snapshot of the present position, and the topics' newest digests. Returns its size."""
-        buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **snapshot)
-        packed, execute = buffer.getbuffer(), self._database.execute
+        packed, execute = pack_snapshot(snapshot), self._database.execute
         with self._database:
             execute("DELETE FROM pieces WHERE snapshot IN (SELECT id FROM snapshots WHERE NOT kept)")
             execute("DELETE FROM snapshots WHERE NOT kept")

@@ -188,7 +188,7 @@ def is_new(inbox: Ref, row: int) -> bool:
     message = inbox.messages[row]
     if message.twin:
         twin = inbox.messages[row - message.twin].reason
-        if twin == Reason.ACCEPTED or twin == Reason.DUPLICATE:
+        if twin == Reason.ACCEPTED or twin == Reason.DUPLICATE or twin == Reason.ELSEWHERE:
             message.reason = Reason.DUPLICATE.value
     return bool(message.reason == Reason.ACCEPTED)
 

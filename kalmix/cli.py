@@ -23,6 +23,15 @@ app = typer.Typer(
 
 ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="The TOML config.")]
 LogFormat = Annotated[Format | None, Option("--format", help="Default: by the extension, or the config's format.")]
+BrokerUrl = Annotated[
+    str,
+    Option(
+        metavar="URL", envvar="KALMIX_BROKER", help="mqtt://HOST[:PORT] or mqtts://HOST[:PORT]; for `run`, also none."
+    ),
+]
+NatsUrls = Annotated[str, Option(metavar="URL,...", envvar="KALMIX_NATS", help="The NATS servers.")]
+LogStyle = Annotated[Literal["text", "json"] | None, Option(help="Default: text on a terminal, else json.")]
+_LOCAL_BROKER, _LOCAL_NATS = "mqtt://localhost:1883", "nats://localhost:4222"
 Workers = Annotated[int | None, Option(min=1, max=1024, help="Share the work among this many local Dask workers.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Or on the Dask cluster with this scheduler.")]
 
@@ -31,6 +40,15 @@ def _mention_compiling(say: Callable[[str], object] = lambda text: print(text, f
     from kalmix.engine.compiled.jit import announce_compiling
 
     announce_compiling(lambda: say("Compiling for this config. This happens once, and takes up to 30 s."))
+
+
+def _start_logging(style: str | None) -> None:
+    import logging
+
+    from kalmix.live import logs
+
+    logs.start_logging(style == "json" if style else not sys.stderr.isatty())
+    _mention_compiling(logging.getLogger("kalmix").info)
 
 
 Tiles = Annotated[str | None, Option(metavar="URL", help="Map tiles, such as https://HOST/{z}/{x}/{y}.png.")]
@@ -54,9 +72,7 @@ def demo(
 @app.command()
 def run(
     config: ConfigPath,
-    broker: Annotated[
-        str, Option(metavar="URL", envvar="KALMIX_BROKER", help="mqtt://HOST[:PORT], mqtts://HOST[:PORT] or none.")
-    ] = "mqtt://localhost:1883",
+    broker: BrokerUrl = _LOCAL_BROKER,
     state: Annotated[
         Path | None, Option(metavar="DIR", help="Default: a folder for this config in your state folder.")
     ] = None,
@@ -72,16 +88,41 @@ def run(
         str | None, Option(metavar="[HOST:]PORT", help="The page and metrics, or none. Default: 127.0.0.1:9641.")
     ] = None,
     tiles: Tiles = None,
-    log_format: Annotated[
-        Literal["text", "json"] | None, Option(help="Default: text on a terminal, else json.")
-    ] = None,
+    log_format: LogStyle = None,
 ) -> None:
     """Run the daemon: take messages from an MQTT broker and publish estimates."""
-    from kalmix.live import logs, service
+    from kalmix.live import service
 
-    logs.start_logging(log_format == "json" if log_format else not sys.stderr.isatty())
-    _mention_compiling(service.log.info)
+    _start_logging(log_format)
     service.run(service.Options(config, broker, state, on_change, follow or [], output or [], http, tiles))
+
+
+@app.command()
+def bridge(
+    config: ConfigPath, broker: BrokerUrl = _LOCAL_BROKER, nats: NatsUrls = _LOCAL_NATS, log_format: LogStyle = None
+) -> None:
+    """Move MQTT messages into partitioned JetStream streams, for `kalmix work`. A second bridge stands by."""
+    from kalmix.scale import service
+
+    _start_logging(log_format)
+    service.bridge(config, broker, nats)
+
+
+@app.command()
+def work(
+    config: ConfigPath,
+    broker: BrokerUrl = _LOCAL_BROKER,
+    nats: NatsUrls = _LOCAL_NATS,
+    on_change: Annotated[
+        Literal["stop", "reset"], Option(help="What to do with beliefs that a changed config cannot keep.")
+    ] = "stop",
+    log_format: LogStyle = None,
+) -> None:
+    """Take a share of the partitions that `kalmix bridge` fills, and publish their estimates."""
+    from kalmix.scale import service
+
+    _start_logging(log_format)
+    service.work(config, broker, nats, on_change == "reset")
 
 
 @app.command()

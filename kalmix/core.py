@@ -160,7 +160,9 @@ class Engine:
         """Take on only the keys of one partition. Call it after any `restore`."""
         for name, pipeline in self.pipelines.items():
             is_own = lru_cache(1 << 16)(lambda key, name=name: partitioning.of(self.config, name, key) == index)
-            pipeline.keys.is_own, pipeline.is_elsewhere = is_own, name in partitioning.whole and not is_own("")
+            pipeline.is_split = name not in partitioning.whole
+            pipeline.is_elsewhere = not (pipeline.is_split or is_own(""))
+            pipeline.keys.is_own = is_own
         self._express = None
 
     def times(self, batch: Batch) -> Floats:

@@ -13,17 +13,18 @@ from kalmix.adapters.tables import Batch, Cells, Records
 from kalmix.config import PipelineConfig
 from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import ROW, SLOT, Floats, Layout, Snapshot
-from kalmix.engine.inbox import ANY_SENSOR
+from kalmix.engine.inbox import ANY_SENSOR, FOREIGN
 from kalmix.engine.reasons import Reason
 from kalmix.engine.tracking.fit import MISFIT_COLUMNS
 from kalmix.intake.cells import as_text
 from kalmix.intake.ids import MessageIds
-from kalmix.intake.keys import Keys, Sensors
+from kalmix.intake.keys import Keys, Sensors, as_key
 from kalmix.intake.plan import Column
 from kalmix.intake.scans import holds_a_scan, read_scans
 from kalmix.intake.view import View
 from kalmix.kinds import build
 from kalmix.kinds.decisions import decisions_for
+from kalmix.share import ScannedError
 
 Address = tuple[int, str]  # the sensor and the key that a topic implies
 
@@ -43,7 +44,7 @@ class Pipeline:
         self.keys, self.sensors = Keys(), Sensors(config.sensors)
         self._ids = MessageIds(config.id_horizon)
         self._clock_biases = np.array([getattr(each, "bias", {}).get("time", 0.0) for each in config.sensors.values()])
-        self.is_elsewhere = False  # another partition keeps it whole
+        self.is_split = self.is_elsewhere = False  # by key among partitions; or whole, in another
         self.lag = math.nan  # the last live message's arrival less its own time
         self._names = {field: config.source(field)[0] for field in ("key", "sensor", "message_id")}
         # The sensors that have a name of their own for one of these fields.
@@ -91,9 +92,11 @@ class Pipeline:
             cells = [key if cell is None or cell == "" else cell for cell, (_, key) in given]
         return cells
 
-    def _slots(self, table: View, sensors: NDArray[np.int64], addresses: Sequence[Address] | None) -> Any:
-        cells = self._key_cells(table, sensors, addresses)
-        return self.keys[None] if cells is None else self.keys.column(cells)
+    def _key_names(self, slots: NDArray[np.int64], cells: Cells | None) -> Cells:
+        names: NDArray[Any] = self.keys.names[slots.clip(0)]
+        for row in np.flatnonzero(slots == FOREIGN).tolist():  # a repeat there must not move the clock here
+            names[row] = as_key(None if cells is None else cells[row])
+        return names
 
     def glance(self, batch: Batch, addresses: Sequence[Address] | None) -> tuple[Cells, bool]:
         """Each message's key as it gives it, and whether any is a scan. Nothing changes."""
@@ -107,10 +110,11 @@ class Pipeline:
         """The estimates, and the messages as read, with their reasons. An `offered` one may be for another pipeline."""
         table, inbox = View(batch, self.plan.names), self.plan.inbox
         sensors = self._sensors_of(table, addresses)
+        keys = self._key_cells(table, sensors, addresses)
         envelope = (
             self._times(table, batch.stamps, sensors),
             batch.arrivals,
-            self._slots(table, sensors, addresses),
+            self.keys[None] if keys is None else self.keys.column(keys),
             sensors,
         )
         messages, unread = inbox.fill(len(table), [*envelope, *(_read(table, column) for column in self.plan.columns)])
@@ -121,6 +125,8 @@ class Pipeline:
         inbox.scans = {}
         if unread and self.config.kind == "track":
             inbox.scans = read_scans(self.plan, table, self._texts(table, "key", sensors), messages)
+        if inbox.scans and self.is_split:
+            raise ScannedError(self.name)
         inbox.screen()
         if self._clock_biases.any():  # after the screen, which has put the times in seconds and settled the sensors
             messages["time"] -= self._clock_biases[messages["sensor"].clip(0)]
@@ -137,7 +143,7 @@ class Pipeline:
         if self.is_elsewhere:
             messages["reason"] = Reason.ELSEWHERE
         ids = self._texts(table, "message_id", sensors)
-        marked = [] if ids is None else self._ids.mark(messages, self.keys.names[messages["slot"].clip(0)], ids)
+        marked = [] if ids is None else self._ids.mark(messages, self._key_names(messages["slot"], keys), ids)
         estimates = self.collect(self.estimator.feed(self.keys))
         self._ids.spend(messages, marked)
         return estimates, messages

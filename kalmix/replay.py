@@ -24,8 +24,8 @@ from kalmix.errors import KalmixError
 from kalmix.intake.hints import hints_for
 from kalmix.outcome import Outcome
 from kalmix.scale.pool import Cluster
-from kalmix.scale.replay import Replay, ScannedError, shared_path
-from kalmix.share import whole_pipelines
+from kalmix.scale.replay import Replay, shared_path
+from kalmix.share import ScannedError, whole_pipelines
 from kalmix.smoothing import Smoother
 from kalmix.summary import Summary, say
 from kalmix.timeline import in_time_order, merge, pace
@@ -205,9 +205,8 @@ def _until_settled(options: Options, rereadable: bool, tries_first: bool) -> Non
         except _DisorderError:
             options = replace(options, order="time")
         except ScannedError as error:
-            (names,) = error.args
             if not rereadable:
-                raise KalmixError(f"{min(names)} holds scans, so it cannot be split; give it `whole = true`") from None
-            options = replace(options, scanned=options.scanned | names)
+                raise KalmixError(f"{error} holds scans, so it cannot be split; give it `whole = true`") from None
+            options = replace(options, scanned=options.scanned | {str(error)})
     if options.order != order:
         say("Some rows were out of order by more than `lateness`, so the input was replayed in time order.")

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from kalmix.config import Config
 
 
+class ScannedError(Exception):
+    """The pipeline that it names was split by key, and has turned out to hold scans."""
+
+
 def whole_pipelines(config: Config) -> frozenset[str]:
     """Those whose config shows that one key's estimates depend on another's."""
     leaders = {pipeline.follows for pipeline in config.pipelines.values()}

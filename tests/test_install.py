@@ -79,6 +79,13 @@ def test_the_wheel_runs_elsewhere(source, wheel, tmp_path):
 
 def test_an_install_from_a_git_url_runs(source, tmp_path):
     kalmix = install(source, f"git+{source.as_uri()}", tmp_path)
-    words = [kalmix, "unpack", tmp_path / "a.kmx"]
-    assert "pip install '.[pack]'" in subprocess.run(words, capture_output=True, text=True).stderr.splitlines()[0]
+    config = coins(tmp_path)
+    needs = {
+        "pack": ["unpack", "a"],
+        "dask": ["fit", config, "a", "-o", "b", "--workers", "2"],
+        "nats": ["work", config],
+    }
+    for extra, words in needs.items():
+        (complaint,) = subprocess.run([kalmix, *words], capture_output=True, text=True).stderr.splitlines()
+        assert complaint.endswith(f"pip install '.[{extra}]'")
     assert "air (track)" in run(kalmix, "check", ROOT / "configs/quickstart.toml", cwd=tmp_path)

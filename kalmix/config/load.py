@@ -21,7 +21,7 @@ from kalmix.config.evidence import (
 )
 from kalmix.config.hypothesis import HypothesisPipeline
 from kalmix.config.section import EntryError, Section, require_known
-from kalmix.config.service import Feed, Input, Journal, Mqtt, Topics
+from kalmix.config.service import Feed, Input, JetStream, Journal, Mqtt, Topics
 from kalmix.config.track import TrackPipeline
 from kalmix.errors import ConfigError, nearest
 
@@ -47,6 +47,7 @@ class Config(Section):
     topics: Topics = Field(default_factory=Topics)
     mqtt: Mqtt = Field(default_factory=Mqtt)
     journal: Journal = Field(default_factory=Journal)
+    jetstream: JetStream = Field(default_factory=JetStream)
 
     def shown_at_home(self) -> bool:
         return any(pipeline.shown_at_home() for pipeline in self.pipelines.values())

@@ -44,6 +44,20 @@ class Journal(Section):
     fsync: bool = True
 
 
+class JetStream(Section):
+    name: str = Field("kalmix", pattern=r"^[A-Za-z0-9]{1,17}$")
+    partitions: int = Field(8, ge=1, le=256)
+    replicas: int = Field(3, ge=1, le=5)
+    patience: float = Field(5.0, ge=1, le=3600)
+    backlog_megabytes: float = Field(1000.0, ge=1, le=1e9)
+
+    @model_validator(mode="after")
+    def _check_room(self) -> "JetStream":
+        if self.backlog_megabytes < 8 * self.partitions:
+            raise EntryError("backlog_megabytes", "needs at least 8 for each partition")
+        return self
+
+
 class Input(Section):
     format: Format | None = None
     encoding: str = "utf-8"

@@ -25,7 +25,7 @@ from kalmix.config import Config
 from kalmix.core import Engine
 from kalmix.live.daemon import Daemon
 from kalmix.live.ledger import Ledger
-from kalmix.live.service import on_stop_signal
+from kalmix.live.signals import on_stop_signal
 from kalmix.live.web import listen, serve
 from kalmix.view.page import page
 from kalmix.workbench.scenario import load_scenario

@@ -7,7 +7,6 @@ from typing import Any
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Cells
-from kalmix.engine.inbox import FOREIGN
 from kalmix.engine.reasons import Reason
 from kalmix.intake.cells import as_text
 from kalmix.intake.keys import LONGEST_KEY
@@ -27,16 +26,14 @@ class MessageIds:
         marked: Marked = []
         latest: dict[Name, tuple[int, int]] = {}
         reasons, twins = messages["reason"], messages["twin"]
-        rows = zip(ids, keys, messages["sensor"].tolist(), reasons.tolist(), messages["slot"].tolist(), strict=True)
-        for row, (cell, key, sensor, reason, slot) in enumerate(rows):
+        rows = zip(ids, keys, messages["sensor"].tolist(), reasons.tolist(), strict=True)
+        for row, (cell, key, sensor, reason) in enumerate(rows):
             if reason or cell is None or (text := as_text(cell)) == "":
                 continue
             if text is None or len(text) > LONGEST_KEY:
                 reasons[row] = Reason.BAD_ID
                 continue
             self._turn += 1
-            if slot == FOREIGN:
-                continue
             name, oldest = (key, sensor, text), max(self._turn - self._horizon, 1)
             if self._seen.get(name, 0) >= oldest:
                 reasons[row] = Reason.DUPLICATE
@@ -48,7 +45,7 @@ class MessageIds:
 
     def spend(self, messages: NDArray[Any], marked: Marked) -> None:
         reasons, seen = messages["reason"].tolist() if marked else [], self._seen
-        counted = (Reason.ACCEPTED.value, Reason.DUPLICATE.value)
+        counted = (Reason.ACCEPTED.value, Reason.DUPLICATE.value, Reason.ELSEWHERE.value)
         for row, name, turn in marked:
             if reasons[row] in counted:
                 seen[name] = turn

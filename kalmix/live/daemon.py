@@ -12,12 +12,13 @@ from functools import partial
 from kalmix.adapters.journal import Kind, entry
 from kalmix.adapters.mqtt import Broker, Connection, connect
 from kalmix.adapters.store import explained
-from kalmix.adapters.topics import disjoint
 from kalmix.errors import KalmixError
 from kalmix.live.ledger import Ledger
 from kalmix.live.link import stay_connected
-from kalmix.live.outbox import payload_of
+from kalmix.live.outbox import MOST_UNCONFIRMED
 from kalmix.live.publications import Publication
+from kalmix.live.recording import filters_of
+from kalmix.live.sender import Sender
 from kalmix.live.sources import Source
 
 log = logging.getLogger("kalmix")
@@ -26,9 +27,7 @@ Sink = Callable[[Sequence[Publication]], object]
 
 _POLL = 0.05  # seconds between looks at held estimates
 _TICK = 1.0
-_MOST_UNCONFIRMED = 4000  # beyond this, input waits in the broker
 _GOODBYE = 5.0
-_LARGEST_BATCH = 120_000  # bytes; some hosted brokers allow 128 kB, and MQTT 3.1.1 has no way to say so
 
 
 class Daemon:
@@ -37,10 +36,9 @@ class Daemon:
     ):
         self.ledger, self.broker = ledger, broker
         self.trouble: str | None = None  # why nothing can be stored just now
-        self.refused = 0  # publications that the broker turned down
+        self.sender = Sender(ledger.outbox)
         self._sources, self._sinks = sources, sinks
         self._input: Connection | None = None
-        self._output: Connection | None = None
         self._subscribed = self._stopping = False
         self._wake = asyncio.Event()
         self._ticked = time.monotonic()
@@ -51,7 +49,7 @@ class Daemon:
         return len(self._input.deliveries) if self._input else 0
 
     def not_ready(self) -> str | None:
-        if self.broker and not (self._subscribed and _is_open(self._input) and _is_open(self._output)):
+        if self.broker and not (self._subscribed and _is_open(self._input) and _is_open(self.sender.connection)):
             return self.trouble or "not connected to the broker"
         return self.trouble
 
@@ -90,13 +88,7 @@ class Daemon:
                 log.warning("the broker has lost our session, and with it anything sent while we were away")
             ledger.take([entry(time.time(), Kind.NEW_SESSION)])
         self._input = connection
-        wanted = (
-            pattern for name, pipeline in ledger.config.pipelines.items() for pattern in pipeline.all_filters(name)
-        )
-        filters, before = (
-            disjoint([*wanted, topics.control, *[topics.birth] * at_home]),
-            ledger.notes.get("filters", []),
-        )
+        filters, before = filters_of(ledger.config), ledger.notes.get("filters", [])
         unwanted = [pattern for pattern in before if pattern not in filters]
         # Stored first, or a crash could leave the broker with a session or a subscription that we know nothing of.
         ledger.note("filters", filters + unwanted)
@@ -117,45 +109,20 @@ class Daemon:
 
     async def _open_output(self, broker: Broker) -> Connection:
         connection = await connect(broker, self.ledger.notes["client_id"] + "out", self._on_output)
-        self.ledger.outbox.requeue()
-        self._output = connection
+        self.sender.attach(connection)
         self._on_output()
         return connection
 
     def _on_output(self) -> None:
-        blocked = len(self.ledger.outbox) >= _MOST_UNCONFIRMED
+        blocked = len(self.ledger.outbox) >= MOST_UNCONFIRMED
         self._send()
         if blocked or self._stopping:
             self._wake.set()
 
     def _send(self) -> None:
-        outbox, connection = self.ledger.outbox, self._output
         if self.broker is None:
-            outbox.waiting.clear()
-        if connection is None:
-            return
-        for packet_id, refusal in connection.confirmed:
-            group = outbox.confirm(packet_id)
-            if refusal:
-                self._give_up(group[0], refusal)
-        connection.confirmed.clear()
-        if outbox.waiting and _is_open(connection):
-            largest = min(connection.largest, _LARGEST_BATCH)
-            while groups := outbox.take(connection.window - len(outbox.in_flight), largest):
-                for group in groups:
-                    first, payload = group[0], payload_of(group)
-                    if len(first.topic.encode()) + len(payload) <= connection.largest:
-                        outbox.note_sent(connection.publish(first.topic, payload, first.retain), group)
-                    else:  # a broker hangs up on it, and would do so at each new try
-                        self._give_up(first, "larger than its packet limit")
-            connection.flush()
-
-    def _give_up(self, publication: Publication, why: str) -> None:
-        self.refused += 1
-        if self.refused.bit_count() == 1:  # ever more rarely
-            log.error(
-                "the broker refused to publish", extra={"topic": publication.topic, "error": why, "count": self.refused}
-            )
+            self.ledger.outbox.waiting.clear()
+        self.sender.send()
 
     async def _persist(self, write: Callable[[], object]) -> None:
         """Nothing else is taken, published or acknowledged until this write has succeeded."""
@@ -179,14 +146,14 @@ class Daemon:
         ledger = self.ledger
         while not self._stopping:
             self._wake.clear()
-            if len(ledger.outbox) < _MOST_UNCONFIRMED:
+            if len(ledger.outbox) < MOST_UNCONFIRMED:
                 await self._step()
             await self._wake.wait()
         ledger.outbox.release(math.inf)
         self._send()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_GOODBYE):
-                while len(ledger.outbox) and _is_open(self._output):
+                while len(ledger.outbox) and _is_open(self.sender.connection):
                     self._wake.clear()
                     await self._wake.wait()
         if _is_open(self._input):
@@ -251,7 +218,9 @@ class Daemon:
             self._input.publish(self.ledger.config.topics.status, b"offline", retain=True)
             with contextlib.suppress(OSError):
                 await asyncio.wait_for(self._input.round_trip(), _TICK)
-        await asyncio.gather(*(each.close() for each in (self._input, self._output) if each and _is_open(each)))
+        await asyncio.gather(
+            *(each.close() for each in (self._input, self.sender.connection) if each and _is_open(each))
+        )
 
 
 def _is_open(connection: Connection | None) -> bool:

@@ -11,9 +11,8 @@ from typing import Any, Literal
 
 import filelock
 
-from kalmix.adapters.journal import Entry, Kind, entry
+from kalmix.adapters.journal import Entry, Kind
 from kalmix.adapters.mqtt import Delivery
-from kalmix.adapters.payloads import MOST_BYTES
 from kalmix.adapters.redelivery import Redeliveries
 from kalmix.adapters.store import Reader, Writer, create_if_absent, explained, reading
 from kalmix.adapters.tables import Rejection
@@ -23,7 +22,7 @@ from kalmix.engine.reasons import QUIET
 from kalmix.errors import KalmixError
 from kalmix.live.outbox import Outbox, stored_publications
 from kalmix.live.publications import Publication, Publisher
-from kalmix.live.recording import apply, config_text, rerun, stored_config
+from kalmix.live.recording import apply, config_text, entry_for, rerun, stored_config
 from kalmix.outcome import Outcome
 
 OnChange = Literal["stop", "rebuild", "reset"]
@@ -125,21 +124,13 @@ class Ledger:
 
     def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
         """Take the deliveries that are new."""
-        entries, memory, control = [], self.redeliveries, self.config.topics.control
-        birth = self.config.topics.birth if self.config.shown_at_home() else None
-        for topic, payload, packet_id, duplicate, retained in deliveries:
-            if topic == birth:
-                if payload == b"online" and not retained:
-                    memory.note([new := entry(now, Kind.RESTATE, packet_id=packet_id)])
-                    entries.append(new)
+        entries, memory = [], self.redeliveries
+        for delivery in deliveries:
+            if not (new := entry_for(self.engine, delivery, now)):
                 continue
-            if not payload or not (topic == control or self.engine.subscribes_to(topic)):
-                continue  # an empty payload only clears a retained message
-            if len(payload) > MOST_BYTES:
-                new = entry(now, Kind.OVERSIZED, topic, payload[:200], packet_id)
-            else:
-                new = entry(now, Kind.RETAINED if retained else Kind.MESSAGE, topic, payload, packet_id)
-            if (duplicate and memory.is_resent(new)) or (retained and memory.is_stale(new, resumed, self.store.topic)):
+            if (delivery.duplicate and memory.is_resent(new)) or (
+                delivery.retained and memory.is_stale(new, resumed, self.store.topic)
+            ):
                 self.skipped += 1
             else:
                 memory.note([new])

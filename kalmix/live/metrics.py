@@ -23,7 +23,7 @@ class Metrics(Collector):
         yield Counter("kalmix_received", "Messages read", engine.accepted + engine.rejected.total())
         yield Counter("kalmix_redelivered", "Deliveries recognised as sent before", ledger.skipped)
         yield Counter("kalmix_estimates", "Estimates made", engine.tally.estimates)
-        yield Counter("kalmix_publish_refused", "Publications that the broker turned down", daemon.refused)
+        yield Counter("kalmix_publish_refused", "Publications that the broker turned down", daemon.sender.refused)
         yield Gauge("kalmix_store_bytes", "Size of the store", ledger.store.path.stat().st_size)
 
         rejected = Counter("kalmix_rejected", "Messages rejected", labels=["reason"])

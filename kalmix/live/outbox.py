@@ -10,6 +10,8 @@ import orjson
 from kalmix.engine.estimator import Snapshot
 from kalmix.live.publications import Publication
 
+MOST_UNCONFIRMED = 4000  # beyond this, no more input is taken
+
 
 class Outbox:
     def __init__(self) -> None:

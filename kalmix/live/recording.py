@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from kalmix.adapters.journal import Entry, Kind
+from kalmix.adapters.journal import Entry, Kind, entry
+from kalmix.adapters.mqtt import Delivery
 from kalmix.adapters.payloads import MOST_BYTES, UnreadableError, read_line, read_payload
 from kalmix.adapters.store import Mark, Reader, reading
 from kalmix.adapters.tables import Batch, Record, Records, Rejection
+from kalmix.adapters.topics import disjoint
 from kalmix.config import Config, parse_config
 from kalmix.core import Engine
 from kalmix.engine.reasons import Reason
@@ -19,6 +21,23 @@ from kalmix.intake.cells import as_text
 from kalmix.outcome import Outcome
 
 _MOST_ROWS = 4096
+
+
+def filters_of(config: Config) -> list[str]:
+    wanted = (pattern for name, pipeline in config.pipelines.items() for pattern in pipeline.all_filters(name))
+    return disjoint([*wanted, config.topics.control, *[config.topics.birth] * config.shown_at_home()])
+
+
+def entry_for(engine: Engine, delivery: Delivery, now: float) -> Entry | None:
+    """None for a delivery that means nothing to this engine."""
+    (topic, payload, packet_id, _, retained), topics = delivery, engine.config.topics
+    if topic == topics.birth and engine.config.shown_at_home():
+        return entry(now, Kind.RESTATE, packet_id=packet_id) if payload == b"online" and not retained else None
+    if not payload or not (topic == topics.control or engine.subscribes_to(topic)):
+        return None  # an empty payload only clears a retained message
+    if len(payload) > MOST_BYTES:
+        return entry(now, Kind.OVERSIZED, topic, payload[:200], packet_id)
+    return entry(now, Kind.RETAINED if retained else Kind.MESSAGE, topic, payload, packet_id)
 
 
 def _batches(entries: Iterator[Entry], by_topic: bool) -> Iterator[Batch]:
@@ -70,10 +89,10 @@ def _obey(engine: Engine, command: Entry) -> Outcome:
 def apply(engine: Engine, entries: Sequence[Entry]) -> Iterator[Outcome]:
     control = engine.config.topics.control
 
-    def role(entry: Entry) -> int | None:
-        if entry.kind in (Kind.MESSAGE, Kind.RETAINED, Kind.OVERSIZED):
-            return None if entry.topic == control else Kind.MESSAGE
-        return entry.kind
+    def role(each: Entry) -> int | None:
+        if each.kind in (Kind.MESSAGE, Kind.RETAINED, Kind.OVERSIZED):
+            return None if each.topic == control else Kind.MESSAGE
+        return each.kind
 
     for kind, run in groupby(entries, role):
         if kind is None:

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import hashlib
 import logging
-import signal
 import socket
 import sys
 import time
@@ -25,6 +24,7 @@ from kalmix.live.ledger import Ledger, OnChange
 from kalmix.live.link import broker_at
 from kalmix.live.network import NetworkSource
 from kalmix.live.publications import Publication
+from kalmix.live.signals import on_stop_signal
 from kalmix.live.sources import FileSource, Source
 from kalmix.live.web import listen, serve
 from kalmix.view.page import page
@@ -47,12 +47,6 @@ class Options:
 def default_state(config: Path) -> Path:
     digest = hashlib.sha256(bytes(config.resolve())).hexdigest()[:8]
     return platformdirs.user_state_path("kalmix") / f"{config.stem}-{digest}"
-
-
-def on_stop_signal(stop: Callable[[], object]) -> None:
-    loop = asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
 
 
 def _sink(write: Callable[[bytes], object]) -> Sink:

@@ -20,14 +20,10 @@ from kalmix.engine.tracking.tracker import Tracker
 from kalmix.outcome import Outcome
 from kalmix.scale import stages
 from kalmix.scale.stages import Fate, Parcel, Report
-from kalmix.share import Partitioning
+from kalmix.share import Partitioning, ScannedError
 
 _PIECES_A_WORKER = 3  # in a round, unless the state is so large that passing it round would be most of the work
 _MOST_PARTITIONS = 16  # each sees every message, so more would add work and save no time
-
-
-class ScannedError(Exception):
-    """Pipelines that were split by key have turned out to hold scans."""
 
 
 def shared_path(client: Any, path: Path) -> Path | None:
@@ -109,7 +105,7 @@ class Replay:
             self._reports = [parcel.content for parcel in self._client.gather(parts.pop())]
             if self._shared_file and not isinstance(self._end, int):
                 self._end = self._end.result()  # or each round's tasks would depend on the last's, and all be kept
-            if scanned := set().union(*(report.scanned for report in self._reports)) - self._partitioning.whole:
+            if scanned := next((report.scanned for report in self._reports if report.scanned), None):
                 raise ScannedError(scanned)
             writing = []
             for at, ((piece, _), own) in enumerate(zip(taken, parts, strict=True)):

@@ -24,7 +24,7 @@ from kalmix.engine.reasons import Reason
 from kalmix.intake.cells import NumberReader, TimeReader
 from kalmix.intake.plan import Plan
 from kalmix.intake.view import Names, View
-from kalmix.share import Partitioning
+from kalmix.share import Partitioning, ScannedError
 
 _FATE = np.dtype([(name, np.int16) for name in ("reason", "sensor", "culprit", "readings", "disordered")])
 
@@ -56,7 +56,7 @@ class Fate:
 class Report:
     snapshot: Snapshot = field(default_factory=dict)
     fates: list[list[Fate]] = field(default_factory=list)  # by piece and batch
-    scanned: set[str] = field(default_factory=set)  # the pipelines that were given scans
+    scanned: str | None = None  # a pipeline that should not have been split
 
 
 def _number_readers(plans: Sequence[Plan]) -> dict[str, NumberReader]:
@@ -115,14 +115,16 @@ def advance(config: Config, partitioning: Partitioning, index: int, state: Parce
     for piece in pieces:
         fates, blocks = [], []
         for batch in piece.content:
-            outcome, readings = engine.process(batch), []
+            try:
+                outcome, readings = engine.process(batch), []
+            except ScannedError as error:
+                return [Parcel(Report(scanned=str(error)))] * (len(pieces) + 1)
             for pipeline, rows, messages in outcome.readings:
                 own = np.flatnonzero(messages["reason"] != Reason.ELSEWHERE.value)
                 fate = np.empty(len(own), _FATE)
                 for name in _FATE.names or ():
                     fate[name] = messages[name][own]
                 readings.append((pipeline.name, (own if rows is None else rows[own]).astype(np.int32), fate))
-                report.scanned |= {pipeline.name} if pipeline.plan.inbox.scans else set()
             strays = outcome.strays[len(batch.unreadable) if index else 0 :]
             blocks.append([block.copy() for block in outcome.estimates])
             fates.append(Fate(len(batch), batch.is_captured, strays, readings, sum(map(len, outcome.estimates))))

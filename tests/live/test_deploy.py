@@ -35,7 +35,9 @@ def instruction(start):
 @pytest.fixture(scope="module")
 def services():
     env = {name: value for name, value in os.environ.items() if name != "KALMIX_CONFIG"}
-    return yaml.safe_load(subprocess.check_output([tool("docker-compose"), "config"], cwd=ROOT, env=env))["services"]
+    return yaml.safe_load(
+        subprocess.check_output([tool("docker-compose"), "--profile", "cluster", "config"], cwd=ROOT, env=env)
+    )["services"]
 
 
 def mounts(service):
@@ -46,10 +48,19 @@ def mounts(service):
 
 def test_compose_is_valid_private_and_keeps_its_data(services):
     for service in yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"].values():
-        assert all(port.startswith("127.0.0.1:") for port in service["ports"])
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
     assert set(json.loads(instruction("VOLUME"))) <= mounts(services["kalmix"]).keys()
     assert "/mosquitto/data" in mounts(services["mosquitto"])
     assert re.fullmatch(r"[1-9]\d*:[1-9]\d*", instruction("USER"))
+
+
+def test_the_cluster_profile_has_its_servers_and_commands(services):
+    servers = re.findall(r"nats://(\w+):4222", services["worker"]["environment"]["KALMIX_NATS"])
+    assert servers == re.findall(r"nats://(\w+):6222", (ROOT / "deploy/nats.conf").read_text())
+    assert len({mounts(services[name])["/data"] for name in servers}) == 3
+    for name in ("bridge", "worker"):
+        assert services[name]["profiles"] == ["cluster"]
+        assert "--nats" in kalmix(*services[name]["command"], "--help").stdout
 
 
 async def test_the_composed_system_keeps_a_backlog_through_a_broker_restart(

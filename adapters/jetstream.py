@@ -1,0 +1,185 @@
+"""A deployment's streams and records in NATS JetStream, which gives their order, replication and compare-and-set."""
+
+import asyncio
+import logging
+import secrets
+import zlib
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import nats
+import orjson
+from nats.errors import Error as NatsError
+from nats.js import api, errors
+
+from kalmix.adapters.errors import KalmixError
+
+log = logging.getLogger("kalmix")
+Answer = TypeVar("Answer")
+Record = dict[str, Any]
+
+TRANSIENT = (NatsError, TimeoutError, OSError)
+_TIMEOUT, _PAUSE = 2.0, 0.1
+_CHUNK = 512 << 10  # of a snapshot; it comes back as base64, which must fit in the default 1 MB
+_HEADROOM = 4096
+_NO_MESSAGE, _NAME_IN_USE = 10037, 10058
+
+
+async def insist(what: str, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
+    """Try until it works, as it will once the servers have chosen a new leader."""
+    failures = 0
+    while True:
+        try:
+            return await attempt()
+        except TRANSIENT as error:
+            failures += 1
+            if failures.bit_count() == 1 and failures > 1:  # ever more rarely
+                log.warning("JetStream is not answering; trying again", extra={"for": what, "error": str(error)})
+            await asyncio.sleep(_PAUSE)
+
+
+class JetStream:
+    def __init__(self, client: Any, name: str) -> None:
+        self._client, self._name, self._api = client, name, client.jetstream(timeout=_TIMEOUT)
+        self._records: Any = None
+
+    @classmethod
+    async def connect(cls, servers: Sequence[str], name: str) -> "JetStream":
+        complaints: set[str] = set()
+
+        async def complain(error: Exception) -> None:
+            if (kind := type(error).__name__) not in complaints:
+                complaints.add(kind)
+                log.warning("cannot reach NATS; trying again", extra={"error": str(error) or kind})
+
+        patient = {"max_reconnect_attempts": -1, "reconnect_time_wait": 0.2, "ping_interval": 2}
+        try:
+            return cls(await nats.connect(list(servers), error_cb=complain, **patient), name)
+        except (NatsError, ValueError):  # whose message could repeat a password
+            raise KalmixError(
+                "--nats must be nats://HOST[:PORT] or tls://HOST[:PORT], or several with commas"
+            ) from None
+
+    async def close(self) -> None:
+        with suppress(*TRANSIENT):
+            await asyncio.wait_for(self._client.close(), _TIMEOUT)
+
+    @property
+    def largest(self) -> int:
+        """Of a frame, which comes back as base64."""
+        return int(self._client.max_payload) * 3 // 4 - _HEADROOM
+
+    def _stream(self, part: object) -> str:
+        return f"{self._name}-{part}"
+
+    def _subject(self, *parts: object) -> str:
+        return ".".join(["kalmix", self._name, *map(str, parts)])
+
+    async def _add_stream(self, part: object, subject: str, replicas: int, most_bytes: int = -1) -> None:
+        # A full stream refuses what is new, so that the backlog waits in the MQTT broker and none is dropped.
+        settings = {"num_replicas": replicas, "max_bytes": most_bytes, "discard": api.DiscardPolicy.NEW}
+        await self._create(partial(self._api.add_stream, name=self._stream(part), subjects=[subject], **settings))
+
+    async def _create(self, add: Callable[[], Awaitable[object]]) -> None:
+        async def attempt() -> None:
+            try:
+                await add()
+            except errors.APIError as error:
+                if error.err_code in (10074, 10047, 10076):
+                    remedy = (
+                        "Kalmix needs JetStream on as many servers as `replicas`, with room for `backlog_megabytes`"
+                    )
+                    raise KalmixError(f"NATS said: {error.description}. {remedy}") from None
+                if error.err_code != _NAME_IN_USE:
+                    raise
+
+        await insist("setting up", attempt)
+
+    async def set_up(self, partitions: int, replicas: int, backlog_bytes: int) -> None:
+        """Make whatever is not there yet."""
+        await self._create(partial(self._api.create_key_value, bucket=self._name, replicas=replicas))
+        self._records = await insist("setting up", partial(self._api.key_value, self._name))
+        layout = {"format": 1, "partitions": partitions}
+        await insist("setting up", partial(self.replace, "layout", layout, 0))
+        if (found := (await insist("setting up", partial(self.record, "layout")))[0]) != layout:
+            raise KalmixError(
+                f"NATS holds a deployment named {self._name} with {found}, not {layout}. Its keys cannot be dealt out"
+                " again: put `partitions` back, or start afresh under another `name`"
+            )
+        await self._add_stream("snapshots", self._subject("snapshot", "*"), replicas)
+        for index in range(partitions):
+            await self._add_stream(index, self._subject("input", index), replicas, backlog_bytes // partitions)
+
+    async def record(self, key: str) -> tuple[Record, int]:
+        """With its revision, which is 0 if there is none."""
+        try:
+            entry = await self._records.get(key)
+        except errors.KeyNotFoundError:
+            return {}, 0
+        return orjson.loads(entry.value), entry.revision
+
+    async def replace(self, key: str, record: Record, revision: int) -> int | None:
+        """The new revision; or None, and no change, if that was not the last."""
+        try:
+            return int(await self._records.update(key, orjson.dumps(record), revision))
+        except errors.KeyWrongLastSequenceError:
+            return None
+
+    async def _store(self, subject: str, payload: bytes) -> int:
+        headers = {"Nats-Msg-Id": secrets.token_hex(12)}  # the same at each try, so that it is stored once
+        return int((await insist(subject, partial(self._api.publish, subject, payload, headers=headers))).seq)
+
+    async def append(self, index: int, frame: bytes) -> int:
+        """Returns its position, once most of the replicas have it."""
+        position = await self._store(self._subject("input", index), frame)
+        await self.tell(f"stored.{index}", b"%d" % position)
+        return position
+
+    async def fetch(self, part: object, position: int) -> bytes | None:
+        async def attempt() -> bytes | None:
+            try:
+                return bytes((await self._api.get_msg(self._stream(part), position)).data)
+            except errors.NotFoundError as error:
+                if error.err_code != _NO_MESSAGE:
+                    raise
+                return None
+
+        return await insist("reading", attempt)
+
+    async def extent(self, index: int) -> range:
+        """The positions that a partition's stream holds."""
+        state = (await insist("reading", partial(self._api.stream_info, self._stream(index)))).state
+        return range(state.first_seq, state.last_seq + 1)
+
+    async def drop_before(self, index: int, position: int, snapshot: Record) -> None:
+        """Older frames and snapshots. What is missed now goes next time."""
+        with suppress(*TRANSIENT):
+            if position > 1:
+                await self._api.purge_stream(self._stream(index), seq=position)
+            if (first := snapshot["chunks"][0]) > 1:
+                await self._api.purge_stream(self._stream("snapshots"), first, self._subject("snapshot", index))
+
+    async def put_snapshot(self, index: int, packed: bytes) -> Record:
+        """Returns where it is. It counts for nothing until a record holds that."""
+        subject = self._subject("snapshot", index)
+        chunks = [await self._store(subject, packed[at : at + _CHUNK]) for at in range(0, len(packed), _CHUNK)]
+        return {"chunks": chunks, "checksum": zlib.crc32(packed)}
+
+    async def get_snapshot(self, place: Record) -> bytes:
+        packed = b"".join([await self.fetch("snapshots", chunk) or b"" for chunk in place["chunks"]])
+        if zlib.crc32(packed) != place["checksum"]:
+            raise KalmixError(f"a snapshot in the stream {self._stream('snapshots')} is missing or fails its checksum")
+        return packed
+
+    async def tell(self, topic: str, news: bytes) -> None:
+        """A hint, which may be lost."""
+        with suppress(*TRANSIENT):
+            await self._client.publish(self._subject(topic), news)
+
+    async def listen(self, topic: str, hear: Callable[[bytes], object]) -> Any:
+        async def pass_on(message: Any) -> None:
+            hear(message.data)
+
+        return await self._client.subscribe(self._subject(topic), cb=pass_on)

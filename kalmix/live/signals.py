@@ -1,0 +1,11 @@
+"""Being asked to stop."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+
+
+def on_stop_signal(stop: Callable[[], object]) -> None:
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
