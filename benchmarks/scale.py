@@ -35,7 +35,7 @@ def dask(folder):
         return [*KALMIX, "replay", CONFIG, log, "-o", folder / f"{name}.out.jsonl", *options]
 
     def seconds(*options):
-        return best_of(lambda _: run(*command(*options)), clear, 2)
+        return best_of(lambda _: run(*command(*options)), clear, 1)
 
     with one_core():
         alone, confined = seconds(), seconds("--workers", "1")

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -159,10 +159,10 @@ class Engine:
     def keep_to(self, partitioning: Partitioning, index: int) -> None:
         """Take on only the keys of one partition. Call it after any `restore`."""
         for name, pipeline in self.pipelines.items():
-            is_own = lru_cache(1 << 16)(lambda key, name=name: partitioning.of(self.config, name, key) == index)
+            is_own = partial(partitioning.gives, self.config, index, name)
             pipeline.is_split = name not in partitioning.whole
             pipeline.is_elsewhere = not (pipeline.is_split or is_own(""))
-            pipeline.keys.is_own = is_own
+            pipeline.keys.keep_to(is_own)
         self._express = None
 
     def times(self, batch: Batch) -> Floats:

@@ -38,3 +38,6 @@ class Partitioning:
                 key = leader
         # A CRC alone puts similar names in few partitions, so its bits are mixed.
         return (zlib.crc32(key.encode()) * 0x9E3779B1 & 0xFFFFFFFF) * self.count >> 32
+
+    def gives(self, config: Config, index: int, pipeline: str, key: str) -> bool:
+        return self.of(config, pipeline, key) == index

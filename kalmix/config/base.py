@@ -77,6 +77,7 @@ class Source(Section):
             raise EntryError(f"{entry}.topic", "give this or `from`, not both")
 
 
+_AS_NAMED = Source.model_construct()
 Fields = dict[str, Annotated[Source, BeforeValidator(lambda v: {"from": v} if isinstance(v, str) else v, str | Source)]]
 
 
@@ -127,7 +128,7 @@ class PipelineBase(Section):
     def source(self, field: str, sensor: str | None = None) -> tuple[str, Source]:
         """The name that messages use for one of our fields, and how to read it."""
         own = self.sensors[sensor].fields if sensor is not None and sensor in self.sensors else {}
-        source = own.get(field) or self.fields.get(field) or Source.model_construct()
+        source = own.get(field) or self.fields.get(field) or _AS_NAMED
         return TOPIC_PREFIX + " ".join(map(str, source.topic)) if source.topic else source.name or field, source
 
     def filters(self, name: str) -> list[str]:

@@ -14,6 +14,7 @@ from kalmix.intake.cells import as_text
 
 DEFAULT_KEY = "default"
 LONGEST_KEY = 256
+_MOST_FOREIGN = 1 << 18
 
 
 class _Index:
@@ -75,24 +76,35 @@ class Keys(_Index):
         self.known = {name: slot for slot, name in enumerate(self.names) if name is not None}
         self.get = self.known.get
         self._free = [slot for slot in range(self.slots) if self.names[slot] is None]
-        self.is_own: Callable[[str], bool] | None = None  # where other partitions keep the rest
+        self._is_own: Callable[[str], bool] | None = None
+        self._foreign: list[str] = []  # other partitions' keys, which are in `known` only to be found quickly
         self.fresh: list[int] = []  # handed out since the last `release`
 
     def __len__(self) -> int:
-        return len(self.known)
+        return len(self.known) - len(self._foreign)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.known)
+        return (key for key, slot in self.known.items() if slot != FOREIGN)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.known
+        return self.known.get(key, FOREIGN) != FOREIGN
+
+    def keep_to(self, is_own: Callable[[str], bool]) -> None:
+        """From now on, give a slot only to a key that passes."""
+        self._is_own = is_own
+        while self._foreign:
+            del self.known[self._foreign.pop()]
 
     def _find(self, cell: Any) -> int:
         if (key := as_key(cell)) is None:
             return UNKNOWN
         if key in self.known:
             return self.known[key]
-        if self.is_own and not self.is_own(key):
+        if self._is_own and not self._is_own(key):
+            if len(self._foreign) >= _MOST_FOREIGN:
+                self.keep_to(self._is_own)
+            self._foreign.append(key)
+            self.known[key] = FOREIGN
             return FOREIGN
         if not self._free:
             self._free.append(self.slots)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 from contextlib import ExitStack, contextmanager
 
 import nats
@@ -25,6 +26,8 @@ class Deployment:
             ports.add(free_port())
         ports = {f"nats{n}": (ports.pop(), ports.pop()) for n in (1, 2, 3)}
         shared, self.servers = (ROOT / "deploy/nats.conf").read_text(), {}
+        if b" v2.9." in subprocess.check_output([NATS, "--version"]):
+            shared = shared.replace("sync_interval", "# sync_interval")
         for name, (_, route) in ports.items():
             shared = shared.replace(f"{name}:6222", f"127.0.0.1:{route}")
         for name, (port, route) in ports.items():
