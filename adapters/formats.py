@@ -3,3 +3,4 @@
 from typing import Literal
 
 Format = Literal["json", "csv", "parquet", "gpx", "mosquitto", "owntracks", "nmea", "ais", "basestation"]
+JSON_LINES = (".jsonl", ".ndjson")  # which are UTF-8 by definition

@@ -7,10 +7,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from kalmix.adapters.errors import KalmixError
+from kalmix.adapters.formats import JSON_LINES
+
 
 def is_stream(path: Path) -> bool:
     """Standard output, a pipe or a device."""
     return str(path) == "-" or (path.exists() and not path.is_file())
+
+
+def require_json_lines(*paths: Path | None) -> None:
+    """A name such as log.csv would be read back as what it is not."""
+    for path in paths:
+        if path and not is_stream(path) and path.suffix.lower() not in ("", ".json", *JSON_LINES):
+            raise KalmixError(f"{path}: this is written as JSON Lines; end its name in .jsonl")
 
 
 @contextmanager

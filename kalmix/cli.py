@@ -54,6 +54,21 @@ def _start_logging(style: str | None) -> None:
 Tiles = Annotated[str | None, Option(metavar="URL", help="Map tiles, such as https://HOST/{z}/{x}/{y}.png.")]
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"kalmix {version('kalmix')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def demo(
     seconds: Annotated[float | None, Option(min=0, help="End after this long.")] = None,
@@ -324,9 +339,10 @@ def export(
     output: Annotated[Path | None, Option("--output", "-o", metavar="OUT", help="Default: standard output.")] = None,
 ) -> None:
     """Write the messages in a daemon's journal as JSON Lines."""
-    from kalmix.adapters.output import open_output
+    from kalmix.adapters.output import open_output, require_json_lines
     from kalmix.live.recording import export
 
+    require_json_lines(output)
     if output and output.resolve().parent == state.resolve():
         raise KalmixError("write the export outside the state folder")
     with open_output(output) as file:

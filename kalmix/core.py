@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from pathlib import Path
@@ -128,6 +128,8 @@ class Engine:
 
     def reset(self, pipeline: str, key: str) -> list[Estimates]:
         """Forget one key's belief. A track gets its `ended` estimate."""
+        if pipeline not in self.pipelines:
+            raise ValueError(f"unknown pipeline `{pipeline}`; {nearest(pipeline, self.pipelines)}")
         return self._number(self._passed_on(self.pipelines[pipeline].reset(key), math.nan))
 
     def restate(self) -> list[Estimates]:
@@ -148,13 +150,23 @@ class Engine:
         """
         self.seq, lost = int(snapshot["seq"]), {}
         for name, old in (config or self.config).pipelines.items():
-            own = {part.partition("/")[2]: rows for part, rows in snapshot.items() if part.startswith(f"{name}/")}
+            if not (own := part_of(snapshot, name)):
+                raise ValueError(f"the snapshot has no pipeline `{name}`; also give the config that it was taken under")
             if why := _misfit(old, self.config.pipelines.get(name)):
                 if old.kind == "classifier" or any(orjson.loads(own["names"].tobytes())["keys"]):
                     lost[name] = why
             else:
                 self.pipelines[name].restore(own)
         return lost
+
+    def forget_followers(self, leaders: Iterable[str]) -> None:
+        """Once their beliefs are dropped, a key may come back as another target. A classifier keeps its model."""
+        dropped = set(leaders)
+        for name, leader in self._followers.items():
+            if leader in dropped:
+                dropped.add(name)
+                for key in list(self.pipelines[name].keys):
+                    self.pipelines[name].reset(key)
 
     def keep_to(self, partitioning: Partitioning, index: int) -> None:
         """Take on only the keys of one partition. Call it after any `restore`."""
@@ -198,13 +210,14 @@ class Engine:
     def count(self, outcome: Outcome) -> None:
         accepted = len(outcome.batch) - int(np.count_nonzero(outcome.reasons))
         self.tally.accepted += accepted
-        if accepted < len(outcome.batch) or outcome.strays:
+        if accepted < len(outcome.batch) or outcome.strays or outcome.overruled():
             self._count_rejections(outcome)
 
     def _count_rejections(self, outcome: Outcome) -> None:
         counts = enumerate(np.bincount(outcome.reasons).tolist())
         self.rejected.update({Reason(reason).label: count for reason, count in counts if reason and count})
         self.rejected.update(rejection.reason.label for rejection in outcome.strays)
+        self.rejected.update(reason.label for _, reason in outcome.overruled())
         if self.on_reject:
             for rejection in outcome.rejections():
                 self.on_reject(rejection)
@@ -249,6 +262,10 @@ def number(blocks: list[Estimates], last_seq: int) -> int:
         if block.events:
             block.events.seq = block.seq[block.events.rows]
     return last_seq
+
+
+def part_of(snapshot: Snapshot, pipeline: str) -> Snapshot:
+    return {part.partition("/")[2]: rows for part, rows in snapshot.items() if part.startswith(f"{pipeline}/")}
 
 
 def _misfit(old: PipelineConfig, new: PipelineConfig | None) -> str | None:

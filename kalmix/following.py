@@ -16,6 +16,7 @@ from kalmix.engine.estimator import TIME, leaves
 from kalmix.engine.inbox import ANY_SENSOR
 from kalmix.engine.reasons import QUIET, Reason
 from kalmix.errors import ConfigError, nearest
+from kalmix.intake.cells import as_text
 from kalmix.outcome import Outcome
 from kalmix.pipeline import Address, Pipeline
 
@@ -68,7 +69,7 @@ class _Woven:
 
 
 def check_wiring(follower: Pipeline, leader: Pipeline) -> None:
-    offered = [path for path, _ in leaves(leader.decisions.layout)]
+    offered = dict(leaves(leader.decisions.layout))
     wanted, config = follower.plan.reading_names(), follower.config
     missing = [name for name in wanted if name not in offered and name != config.source("label")[0]]
     if missing and (config.kind == "classifier" or len(missing) == len(wanted)):
@@ -78,6 +79,13 @@ def check_wiring(follower: Pipeline, leader: Pipeline) -> None:
             + nearest(missing[0], offered)
             + hint
         )
+    for name, value in config.when.items():
+        entry = f"pipelines.{follower.name}.when.{name}"
+        if name not in offered:
+            raise ConfigError(f"{entry}: the estimates of {leader.name} have no `{name}`; {nearest(name, offered)}")
+        options = [str(as_text(option)) for option in getattr(offered[name], "options", [value])]
+        if as_text(value) not in options:
+            raise ConfigError(f"{entry}: is never `{value}`; {nearest(value, options)}")
 
 
 def _fields(led: Estimates, wanted: Iterable[str]) -> Mapping[str, Cells]:
@@ -89,17 +97,25 @@ def _fields(led: Estimates, wanted: Iterable[str]) -> Mapping[str, Cells]:
     return {name: cells for name, cells in columns.items() if plain_name(name) in plain and name not in envelope}
 
 
+def _up_to_an_end(led: Estimates) -> NDArray[np.bool_]:
+    """Which estimates are an end, or have one after them that the same message caused."""
+    ends = np.flatnonzero(led.ended())
+    next_ends_row = np.append(led.rows[ends], -1)[np.searchsorted(ends, np.arange(len(led)))]
+    return np.asarray(next_ends_row == led.rows)
+
+
 def follow(
     pipeline: Pipeline, led: Estimates, batch: Batch, route: Route, offered: bool, now: float
 ) -> tuple[Estimates, NDArray[Any], list[Rejection]]:
     """The estimates, the batch's messages as read, and those of the leader's estimates that were rejected.
 
-    An estimate comes just after the message that caused it, so batching cannot change the order.
+    An estimate comes just after the message that caused it, so batching cannot change the order. A track's end comes
+    before, because the message that brought it on may be the first of a new track under that key.
     """
     rows, addresses = route
     own = batch if rows is None else batch.take(rows)
     causes = np.concatenate([np.arange(len(own)) if rows is None else rows, led.rows])
-    order = np.argsort(causes, kind="stable")
+    order = np.lexsort((np.concatenate([np.ones(len(own)), 2 * ~_up_to_an_end(led)]), causes))
     estimates = Batch(
         Columns(_fields(led, pipeline.plan.names.exact), len(led), nan_is_absent=True),
         files=[f"an estimate of {led.pipeline}"] * len(led),

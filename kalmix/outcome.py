@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from kalmix.pipeline import Pipeline
 _NEARNESS = np.full(len(Reason), 4)
 _NEARNESS[[Reason.NO_PIPELINE, Reason.IGNORED, Reason.UNKNOWN_SENSOR]] = 0, 1, 1
 _NEARNESS[[Reason.NO_READING, Reason.ELSEWHERE, Reason.ACCEPTED]] = 2, 3, 5
+_FAULTY = np.isin(range(len(Reason)), [Reason.BAD_VALUE, Reason.IMPOSSIBLE_VALUE, Reason.UNKNOWN_VALUE])
 
 
 @dataclass
@@ -45,19 +47,32 @@ class Outcome:
             if rows is None or (at < len(rows) and rows[at] == row):
                 yield pipeline, messages[at]
 
-    def rejection(self, row: int) -> Rejection:
-        reason, (record,) = Reason(self.reasons[row]), self.batch.table.take(slice(row, row + 1)).records()
+    def overruled(self) -> list[tuple[int, Reason]]:
+        """Rows that one pipeline accepted, with a fault in a field that only others read, such as a mistyped label."""
+        found = set()
+        for pipeline, rows, messages in self.readings if len(self.readings) > 1 else ():
+            for at in np.flatnonzero(_FAULTY[messages["reason"]] & (messages["culprit"] >= 0)).tolist():
+                row, name = at if rows is None else int(rows[at]), pipeline.plan.columns[messages["culprit"][at]].name
+                takers = [other for other, message in self.as_read(row) if not message["reason"]]
+                if takers and not any(name in other.plan.names.exact for other in takers):
+                    found.add((row, Reason(messages["reason"][at])))
+        return sorted(found)
+
+    def rejection(self, row: int, reason: Reason | None = None) -> Rejection:
+        reason, (record,) = reason or Reason(self.reasons[row]), self.batch.table.take(slice(row, row + 1)).records()
         detail = "no pipeline has its topic, or the name in its `pipeline`"
+        sensors = [name for pipeline, _ in self.as_read(row) for name in pipeline.config.sensors]
         for pipeline, message in self.as_read(row):
             if message["reason"] == reason:
                 detail = explain(
-                    pipeline.plan, pipeline.config.kind, reason, record, message["sensor"], message["culprit"]
+                    pipeline.plan, pipeline.config.kind, reason, record, message["sensor"], message["culprit"], sensors
                 )
                 break
         return Rejection(reason, detail, self.batch.place(row), record)
 
     def rejections(self, but: Sequence[Reason] = ()) -> Iterator[Rejection]:
         yield from self.strays
+        yield from starmap(self.rejection, self.overruled())
         if self.reasons.any():
             yield from map(
                 self.rejection, np.flatnonzero((self.reasons != Reason.ACCEPTED) & ~np.isin(self.reasons, but)).tolist()

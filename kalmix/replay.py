@@ -74,6 +74,8 @@ def _hints(engine: Engine, chosen_format: str | None) -> Hints:
 def open_logs(
     engine: Engine, paths: Sequence[Path], chosen_format: str | None = None, also: Sequence[str] = ()
 ) -> Iterator[tuple[list[BufferedReader], Iterable[Batch]]]:
+    if folder := next((path for path in paths if path.is_dir()), None):
+        raise KalmixError(f"{folder} is a folder; `kalmix export` turns a daemon's state folder into a log")
     hints = _hints(engine, chosen_format)
     hints = replace(hints, names=hints.names | set(map(plain_name, also)))
     with ExitStack() as stack:

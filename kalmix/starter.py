@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import orjson
 from kalmix.adapters.readers import format_of, read_log
 from kalmix.adapters.readers.hints import Hints, plain_name
 from kalmix.adapters.tables import Record, follow
-from kalmix.config.units import units_of
+from kalmix.config.units import METRES_A_DEGREE, units_of
 from kalmix.errors import KalmixError
 from kalmix.intake.cells import FLAG, NumberReader, TimeReader, as_text
 
@@ -103,7 +102,7 @@ class _Guess:
         )
         x, y = self.numbers(axes[0]), self.numbers(axes[1]) if axes[1] in self.fields else np.zeros(len(times))
         if axes[0] == "lat":
-            x, y = 111_200 * y * np.cos(np.radians(np.nanmedian(x))), 111_200 * x
+            x, y = METRES_A_DEGREE * y * np.cos(np.radians(np.nanmedian(x))), METRES_A_DEGREE * x
         elif axes[0] == "range":
             x, y = x * np.sin(np.radians(y)), x * np.cos(np.radians(y))
         speeds = np.full(len(times), np.nan)
@@ -195,19 +194,45 @@ def _evidence(guess: _Guess) -> tuple[list[str], list[str], list[str]]:
     return [f'kind = "{kind}"', *extra], [], used
 
 
-def starter(path: Path, chosen_format: str | None) -> tuple[str, list[str]]:
-    """The config's text, and what was guessed."""
+def _sample(path: Path, chosen_format: str | None) -> tuple[str, list[Record], list[str]]:
+    """The log's format, its first messages, and their topics if it is a broker's capture."""
     known = {field: frozenset(names.split()) for field, names in _NAMES.items()}
     numbers = frozenset().union(*(names for field, names in known.items() if field not in ("time", "key")))
     with path.open("rb") as file:
         log_format = format_of(str(path), file.peek(1), chosen_format)
         hints = Hints(numbers | known["time"] | known["key"], numbers, format=chosen_format, every_column=True)
-        batches = read_log(file, str(path), hints)
-        records = list(islice(chain.from_iterable(batch.table.records() for batch in batches), _SAMPLE))
+        records: list[Record] = []
+        topics: list[str] = []
+        for batch in read_log(file, str(path), hints):
+            records += batch.table.records()
+            topics += batch.topics or []
+            if len(records) >= _SAMPLE:
+                break
+    return log_format, records[:_SAMPLE], topics
+
+
+def _subscription(topics: list[str]) -> list[str]:
+    """Whatever is below a topic's first level then serves as the key."""
+    filters = sorted({"".join(topic.partition("/")[:2]) + "#" * ("/" in topic) for topic in topics})
+    if any(pattern.startswith("kalmix/") for pattern in filters):  # which would take in the daemon's own output
+        filters = sorted({"/".join([*topic.split("/")[:3], "#"]) for topic in topics if topic.startswith("kalmix/in/")})
+    return [f"subscribe = [{', '.join(map(_quoted, filters))}]"] if filters else []
+
+
+def starter(path: Path, chosen_format: str | None) -> tuple[str, list[str]]:
+    """The config's text, and what was guessed."""
+    log_format, records, topics = _sample(path, chosen_format)
+    if log_format == "nmea" and not (records or chosen_format):  # AIS comes in files of the same name
+        log_format, records, topics = _sample(path, chosen_format := "ais")
     if not records:
         raise KalmixError(f"{path} holds no message that can be read as {log_format}")
     guess = _Guess(records)
     model = next((model for model, (signs, _) in _SENSORS.items() if set(signs) <= guess.fields.keys()), None)
+    if not model and {"rangerate", "doppler"}.intersection(map(plain_name, guess.paths)):
+        raise KalmixError(
+            f"{path} holds ranges with no bearings, which need the sensors' places. Start from"
+            " configs/quickstart.toml, or for scans configs/blah2.toml"
+        )
     pipeline, sensor, used = _track(guess, model, log_format) if model else _evidence(guess)
     lines = []
     for field, (column, unit) in guess.fields.items():
@@ -223,6 +248,7 @@ def starter(path: Path, chosen_format: str | None) -> tuple[str, list[str]]:
     text += [
         "[pipelines.main]",
         *pipeline,
+        *_subscription(topics),
         *(["", "[pipelines.main.fields] # our name = yours", *lines] if lines else []),
         *sensor,
     ]

@@ -22,6 +22,10 @@ def say(text: str) -> None:
     print(text if text.isprintable() else repr(text)[1:-1], file=sys.stderr)  # a message cannot drive the terminal
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 class Summary:
     """The first few rejections and events, and all of them in files if those are given."""
 
@@ -51,9 +55,9 @@ class Summary:
         for rejection in outcome.strays:
             self._note(rejection)
         rows = np.flatnonzero(outcome.reasons)
-        for row, reason in zip(rows.tolist(), outcome.reasons[rows].tolist(), strict=True):
+        for row, reason in [*outcome.overruled(), *zip(rows.tolist(), outcome.reasons[rows].tolist(), strict=True)]:
             if self._rejects or self._shown[reason] < _SHOWN:
-                self._note(outcome.rejection(row))
+                self._note(outcome.rejection(row, Reason(reason)))
         self._has_readings = self._has_readings or any(
             pipeline.config.kind != "track" or read["readings"][read["reason"] == Reason.ACCEPTED].any()
             for pipeline, _, read in outcome.readings
@@ -71,8 +75,21 @@ class Summary:
             if isinstance(pipeline.estimator, Tracker):
                 for sensor, fit in zip(pipeline.config.sensors, pipeline.estimator.sensor_rows()["fit"], strict=True):
                     if fit["readings"]:
-                        figure = fit["nis"] / fit["readings"]
-                        yield f"  {name}, {sensor}: reduced chi-squared {figure:.2f}, {fit['outliers']:,} outliers"
+                        figure, outliers = fit["nis"] / fit["readings"], counted(int(fit["outliers"]), "outlier")
+                        yield f"  {name}, {sensor}: reduced chi-squared {figure:.2f}, {outliers}"
+
+    def _lessons(self) -> Iterator[str]:
+        for name, pipeline in self._engine.pipelines.items():
+            if pipeline.config.kind == "classifier":
+                learned = pipeline.estimator.snapshot()
+                labels, right = (int(learned["score"][figure]) for figure in ("labels", "right"))
+                if not labels:
+                    yield f"  {name}: no message had a `{pipeline.config.source('label')[0]}`, so nothing was learned"
+                    continue
+                yield f"  {name}: right for {right / labels:.1%} of {counted(labels, 'label')}"
+                for column, moments in zip(pipeline.plan.columns, learned["moments"][-1], strict=False):
+                    if not moments["count"]:
+                        yield f"  {name}: no labelled message had the feature `{column.name}`"
 
     def conclude(self) -> None:
         engine, rejected = self._engine, self._engine.rejected.total()
@@ -83,12 +100,14 @@ class Summary:
                 f"no message was accepted ({reasons}){first}" if rejected else "the input holds no messages"
             )
         self.show_news()
-        messages = f"{engine.accepted:,} messages accepted, {rejected:,} rejected" + f" ({reasons})" * bool(rejected)
+        messages = f"{counted(engine.accepted, 'message')} accepted, {rejected:,} rejected"
         say(
-            f"{messages}; {engine.tally.estimates:,} estimates"
-            + f"; {self._event_count:,} events" * bool(self._event_count)
+            messages
+            + f" ({reasons})" * bool(rejected)
+            + f"; {counted(engine.tally.estimates, 'estimate')}"
+            + f"; {counted(self._event_count, 'event')}" * bool(self._event_count)
         )
-        for line in self._sensor_fits():
+        for line in (*self._sensor_fits(), *self._lessons()):
             say(line)
         if not self._has_readings:
             raise KalmixError("no message held a reading; `kalmix check CONFIG INPUT` shows how they are read")

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
+from kalmix.config import load_config
 from kalmix.errors import KalmixError
 from kalmix.packing import archive, commands
 from kalmix.replay import Options, replay
@@ -128,3 +129,23 @@ def test_a_log_that_cannot_be_packed_whole_is_refused(tmp_path, text, message):
     with pytest.raises(KalmixError, match=message):
         commands.pack(tmp_path / "c.toml", tmp_path / "log.jsonl", tmp_path / "p", False, None)
     assert not (tmp_path / "p").exists()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        'input.encoding = "cp1252"\npipelines.a.kind = "drift"',
+        'input.encoding = "utf-16"\npipelines.a.kind = "drift"',
+        'pipelines.a.kind = "drift"\npipelines.b = { kind = "drift", fields.time.zone = "Asia/Tokyo" }',
+    ],
+    ids=["cp1252", "utf-16", "two zones"],
+)
+def test_one_config_reads_the_log_and_its_unpacked_copy_alike(tmp_path, settings):
+    config, log, packed, unpacked = (tmp_path / name for name in ("c.toml", "a.csv", "p", "b.jsonl"))
+    config.write_text(settings)
+    log.write_text("time,key,value\n2024-03-01T08:00,küche,1\n", load_config(config).input.encoding)
+    commands.pack(config, log, packed, huffman=False, log_format=None)
+    commands.unpack(packed, unpacked)
+    for source in (log, unpacked):
+        replay(Options(config, [source], source.with_suffix(".ndjson")))
+    assert (tmp_path / "a.ndjson").read_bytes() == (tmp_path / "b.ndjson").read_bytes()

@@ -98,3 +98,11 @@ def test_check_shows_how_messages_are_read(write):
         "check", workload.CONFIG, write("in.jsonl", '{"time": 1700000000000, "key": "a", "r2": 5, "snr": 3}')
     ).stdout
     assert "key 'a', time 2023-11-14 22:13:20.000 UTC\n  sensor rx2: range = 5\n  not used: 'snr'" in shown
+
+
+def test_a_classifiers_summary_names_a_feature_that_never_came(write):
+    config = write("c.toml", '[pipelines.c]\nkind = "classifier"\nfeatures = ["size", "wieght"]\nclasses = ["a", "b"]')
+    run = kalmix("replay", config, write("log.csv", "size,weight,label\n1,2,a\n2,3,b\n"))
+    assert "of 2 labels" in run.stderr and "had the feature `wieght`" in run.stderr and "`size`" not in run.stderr
+    scores = json.loads(kalmix("score", write("out.jsonl", run.stdout)).stdout)["c"]
+    assert (scores["judged"], scores["accuracy"]) == (2, json.loads(run.stdout.splitlines()[-1])["accuracy"])

@@ -15,6 +15,7 @@ from typing import Any, cast
 
 from kalmix.adapters.errors import KalmixError
 from kalmix.adapters.feeds import decoder_for
+from kalmix.adapters.formats import JSON_LINES
 from kalmix.adapters.readers.hints import Hints
 from kalmix.adapters.readers.lines import read_by_line
 from kalmix.adapters.tables import Batch, Records, Rejection
@@ -41,9 +42,13 @@ _SIGNS = {
 }
 
 
+def _suffix(name: str) -> str:
+    return PurePath(name.lower().removesuffix(".gz")).suffix
+
+
 def format_of(name: str, head: bytes, chosen: str | None) -> str:
     """An extension that leaves no doubt, else the setting, else any known extension, else what the start looks like."""
-    suffix = PurePath(name.lower().removesuffix(".gz")).suffix
+    suffix = _suffix(name)
     seen = next(
         (found for found, sign in _SIGNS.items() if re.match(sign, head.removeprefix(codecs.BOM_UTF8)[:2000])), "csv"
     )
@@ -73,15 +78,20 @@ def read_log(file: BufferedReader, name: str, hints: Hints) -> Iterator[Batch]:
     unzipped = _Unzipped(file) if file.peek(2).startswith(b"\x1f\x8b") else None
     file = BufferedReader(unzipped) if unzipped else file
     with ExitStack() as stack:
-        if codecs.lookup(hints.encoding).name != "utf-8" and not file.peek(4).startswith(b"PAR1"):
+        has_own_encoding = _suffix(name) in JSON_LINES or file.peek(4).startswith(b"PAR1")
+        if codecs.lookup(hints.encoding).name != "utf-8" and not has_own_encoding:
             recoded = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(codecs.EncodedFile(file, "utf-8", hints.encoding, "replace"), recoded)
+            try:
+                shutil.copyfileobj(codecs.EncodedFile(file, "utf-8", hints.encoding, "replace"), recoded)
+            except UnicodeError as error:
+                raise KalmixError(f"{name} is not in the `encoding` given under [input]: {error}") from None
             recoded.seek(0)
             file = cast(BufferedReader, recoded)
         head = file.peek(1)
         found = format_of(name, head, hints.format)
         if found != "parquet" and head[:2000].count(b"\0") > len(head[:2000]) // 50:
-            raise KalmixError(f"{name} is not UTF-8 text. Export it as CSV, or give its `encoding` under [input]")
+            remedy = "Save it so" if has_own_encoding else "Export it as CSV, or give its `encoding` under [input]"
+            raise KalmixError(f"{name} is not UTF-8 text. {remedy}")
         if found in _READERS:
             module, function = _READERS[found]
             yield from getattr(import_module(f"{__name__}.{module}"), function)(file, name, hints)

@@ -15,9 +15,13 @@ Combiner = Literal["vote", "selection", "stacking", "grading"]
 Name = Annotated[str, Field(min_length=1)]
 
 
+def _as_name(name: object) -> object:
+    return str(name) if type(name) is int else name
+
+
 def _leaves(tree: Any) -> Iterator[str]:
-    if isinstance(tree, str):
-        yield tree
+    if isinstance(tree, str | int):
+        yield str(tree)
     elif isinstance(tree, list) and len(tree) == 2:
         for branch in tree:
             yield from _leaves(branch)
@@ -30,7 +34,7 @@ class ClassifierPipeline(EvidenceBase):
 
     kind: Literal["classifier"]
     features: list[Name] = Field(min_length=1, max_length=128)
-    classes: list[Name] = Field(min_length=2, max_length=64)
+    classes: list[Annotated[Name, BeforeValidator(_as_name, Name | int)]] = Field(min_length=2, max_length=64)
     learner: Annotated[list[Learner], BeforeValidator(listed, Learner | list[Learner])] = Field(
         ["logistic", "naive_bayes"], min_length=1
     )

@@ -64,10 +64,14 @@ class Config(Section):
                 problem = f"unknown pipeline `{pipeline.follows}`; {nearest(pipeline.follows, self.pipelines)}"
                 raise EntryError(f"pipelines.{name}.follows", problem)
         try:
-            self.followers()
+            followers = self.followers()
         except CycleError as error:
             cycle = error.args[1]
             raise EntryError(f"pipelines.{cycle[0]}.follows", f"makes a cycle: {' -> '.join(cycle)}") from None
+        for follower in map(self.pipelines.__getitem__, followers):  # so that one log can feed both
+            for field, source in self.pipelines[str(follower.follows)].fields.items():
+                if field in ("time", "key") and not source.topic:
+                    follower.fields.setdefault(field, source)
         return self
 
     @model_validator(mode="after")

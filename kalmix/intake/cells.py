@@ -20,6 +20,7 @@ YES = ("true", "1", "on", "yes")
 NO = ("false", "0", "off", "no")
 BLANKS = frozenset({"", "null", "none", "na", "n/a", "#n/a", "-", *NO_REPORT})
 _PLAIN = {float, int, type(None)}
+_MOST_BITS = 4096  # Python refuses to print a very long integer
 
 
 def is_null(cell: Any) -> bool:
@@ -34,10 +35,15 @@ def as_text(cell: Any) -> str | None:
     if isinstance(cell, bool | np.bool_):
         return "true" if cell else "false"
     if isinstance(cell, int | np.integer):
-        return str(cell)
+        return None if isinstance(cell, int) and cell.bit_length() > _MOST_BITS else str(cell)
     if isinstance(cell, float | np.floating):
         return "" if math.isnan(cell) else str(int(cell) if float(cell).is_integer() else cell)
     return "" if is_null(cell) else None
+
+
+def without_point(word: str) -> str:
+    """A data frame writes a column of whole numbers as 2.0 once it has a gap."""
+    return word.removesuffix(".0") if word.removesuffix(".0").lstrip("-").isdigit() else word
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,9 @@ class NumberReader:
             return ABSENT if is_null(cell) else self._other(cell)
         try:
             number = float(cell.replace("\u2212", "-") if isinstance(cell, str) else cell)
-        except (ValueError, OverflowError):
+        except (TypeError, OverflowError):
+            return BAD
+        except ValueError:
             word = str(cell).strip()
             return ABSENT if word.lower() in BLANKS or word in self.missing else self._other(cell)
         if number in self.missing or (isinstance(cell, str) and cell.strip() in self.missing):
@@ -127,7 +135,7 @@ class TimeReader(NumberReader):
     def cell(self, cell: Any) -> float:
         if isinstance(cell, np.datetime64):
             return float(self.column(np.array([cell]), True)[0])
-        if self.format and isinstance(cell, str | int) and str(cell).strip():  # 20240131 is a date, not a number
+        if self.format and isinstance(cell, str | int) and as_text(cell):  # 20240131 is a date, not a number
             return self._other(str(cell))
         return super().cell(cell)
 
@@ -169,7 +177,8 @@ class WordReader:
         text = as_text(cell)
         if text is None or (isinstance(cell, float) and not math.isfinite(cell)):
             return BAD
-        word = {"1.0": "1", "0.0": "0"}.get(text, text).lower()
+        if (word := text.lower()) not in self.codes:
+            word = without_point(word)
         return self.codes.get(word, self.otherwise if word else ABSENT)
 
     def column(self, cells: Cells, nan_is_absent: bool) -> Floats:

@@ -6,6 +6,7 @@ from typing import Any
 from kalmix.adapters.tables import Record, follow
 from kalmix.engine.reasons import Reason
 from kalmix.errors import nearest
+from kalmix.intake.cells import BLANKS, as_text
 from kalmix.intake.keys import LONGEST_KEY
 from kalmix.intake.plan import Plan
 from kalmix.intake.scans import MOST_DETECTIONS, is_array
@@ -30,6 +31,10 @@ def _shown(value: Any) -> str:
         return "unprintable"
 
 
+def _is_blank(cell: Any) -> bool:
+    return (text := as_text(cell)) is not None and text.lower() in BLANKS
+
+
 def _about_field(plan: Plan, reason: Reason, record: Record, sensor: int, culprit: int) -> str:
     column = plan.columns[culprit]
     said = f"`{column.name}` is {_shown(follow(record, column.name))}"
@@ -52,14 +57,15 @@ def _about_field(plan: Plan, reason: Reason, record: Record, sensor: int, culpri
     )
 
 
-def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, culprit: int) -> str:
+def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, culprit: int, known: list[str]) -> str:
+    """`known` has the sensors of every pipeline that saw the message."""
     record = {name: record[strays[0]] for name, strays in plan.names.strays(record).items()} | record
     if culprit >= 0:
         return _about_field(plan, reason, record, sensor, culprit)
     config = plan.config
     time, key, named = (config.source(field)[0] for field in ("time", "key", "sensor"))
     match reason:
-        case Reason.BAD_TIME if follow(record, time) in (None, ""):
+        case Reason.BAD_TIME if as_text(follow(record, time)) == "":
             return f"`{time}` is missing, though other messages have it"
         case Reason.BAD_TIME:
             return f"`{time}` is {_shown(follow(record, time))}, not Unix seconds or ISO 8601; see its `format`"
@@ -67,9 +73,10 @@ def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, 
             name = key if reason == Reason.BAD_KEY else config.source("message_id")[0]
             return f"`{name}` must be a number or a text of at most {LONGEST_KEY} characters"
         case Reason.UNKNOWN_SENSOR:
-            return f"`{named}` is {_shown(follow(record, named))}; {nearest(follow(record, named), config.sensors)}"
+            return f"`{named}` is {_shown(follow(record, named))}; {nearest(follow(record, named), known)}"
         case Reason.NO_READING:
-            given = ", ".join(map(str, list(record)[:12]))
+            filled = [str(name) for name, cell in record.items() if not _is_blank(cell)]
+            given = ", ".join(filled[:12]) or "nothing"
             return f"no value for {', '.join(plan.reading_names()[:12])}; the message has {given:.200}; see `fields`"
         case Reason.INCOMPLETE:
             return _INCOMPLETE[kind]

@@ -16,7 +16,7 @@ _MOST = 1e30  # so that no product of features overflows
 
 
 def _numbered(tree: Any, classes: list[str]) -> Tree:
-    return classes.index(tree) if isinstance(tree, str) else [_numbered(branch, classes) for branch in tree]
+    return [_numbered(branch, classes) for branch in tree] if isinstance(tree, list) else classes.index(str(tree))
 
 
 def build(config: ClassifierPipeline) -> tuple[Plan, Estimator]:

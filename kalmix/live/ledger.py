@@ -110,6 +110,8 @@ class Ledger:
                 pass
             for name in names:
                 self.engine.pipelines[name].restore(rebuilt.pipelines[name].snapshot())
+        if on_change == "reset":
+            self.engine.forget_followers(lost)
         for name, why in lost.items():
             fate = "rebuilt from the journal" if on_change == "rebuild" and name in self.config.pipelines else "dropped"
             self.changes.append(f"the beliefs of {name} were {fate}: {why}")

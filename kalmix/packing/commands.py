@@ -1,7 +1,7 @@
 """`kalmix pack` and `kalmix unpack`. Cells keep the log's own names and units, so that one config replays both."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from kalmix.adapters.output import open_output
+from kalmix.adapters.output import open_output, require_json_lines
 from kalmix.adapters.tables import Batch, Cells, Record
 from kalmix.config.base import TOPIC_PREFIX
 from kalmix.config.evidence import DriftPipeline
@@ -20,7 +20,7 @@ from kalmix.intake.view import Names, View
 from kalmix.packing import archive
 from kalmix.packing.archive import MOST_MESSAGES, Columns, Log
 from kalmix.replay import open_logs, refuse_overwriting
-from kalmix.summary import say
+from kalmix.summary import counted, say
 
 _TOPIC, _STAMP = "\0topic", "\0stamp"  # of a broker's capture; no config can name these
 
@@ -44,7 +44,9 @@ def _in_seconds(cells: Cells, reader: TimeReader, nan_is_absent: bool) -> list[A
 def _read(engine: Engine, batches: Iterable[Batch]) -> Log:
     plans = [pipeline.plan for pipeline in engine.pipelines.values()]
     names = Names(name for plan in plans for name in plan.names.exact if not name.startswith(TOPIC_PREFIX))
-    times = {column.name: column for plan in plans for column in plan.times.values()}
+    clocks = {column for plan in plans for column in plan.times.values()}
+    readers = Counter(column.name for column in clocks.union(*(plan.columns for plan in plans)))
+    times = {column.name: column.reader for column in clocks if readers[column.name] == 1 and not column.date}
     columns: Columns = defaultdict(list)
     count = 0
     for batch in batches:
@@ -54,15 +56,15 @@ def _read(engine: Engine, batches: Iterable[Batch]) -> Log:
         found = {name: view.column(name) for name in sorted(names.exact)} | {_TOPIC: batch.topics, _STAMP: batch.stamps}
         for name, cells in found.items():
             if cells is not None:
-                if name in times and not times[name].date and isinstance(reader := times[name].reader, TimeReader):
+                if isinstance(reader := times.get(name), TimeReader):
                     cells = _in_seconds(cells, reader, view.nan_is_absent)
                 columns[name] += [None] * (count - len(columns[name]))
                 columns[name] += [_plain(cell, view.nan_is_absent or name == _STAMP) for cell in cells]
         count += len(batch)
         if count > MOST_MESSAGES:
             raise KalmixError(f"a packed file holds at most {MOST_MESSAGES:,} messages; split the log")
-    readings = [column.name for plan in plans for column in plan.columns]
-    serials = {_STAMP, *times, *(column.date for column in times.values())}
+    readings = list(dict.fromkeys(column.name for plan in plans for column in plan.columns))
+    serials = {_STAMP, *(name for column in clocks for name in (column.name, column.date))}
     serials |= {plan.config.source("message_id", sensor)[0] for plan in plans for sensor in plan.times}
     log = Log({}, {}, {})
     for name, cells in columns.items():
@@ -85,7 +87,7 @@ def pack(config: Path, source: Path, output: Path, huffman: bool, log_format: st
     with open_output(output) as file:
         file.write(packed)
     kept = ", ".join(name.lstrip("\0") for name in (*log.serials, *log.sources, *log.values))
-    say(f"{len(log):,} messages in {len(packed):,} bytes, of which the values take {coded:,}. Kept: {kept}")
+    say(f"{counted(len(log), 'message')} in {len(packed):,} bytes, of which the values take {coded:,}. Kept: {kept}")
 
 
 def _records(columns: Columns) -> Iterator[Record]:
@@ -97,8 +99,7 @@ def _records(columns: Columns) -> Iterator[Record]:
 
 def unpack(source: Path, output: Path | None) -> None:
     refuse_overwriting([output] if output else [], [source])
-    if output and output.suffix.lower() not in ("", ".jsonl", ".ndjson"):
-        raise KalmixError(f"{output}: an unpacked log is JSON Lines, which keeps each value's type; end it in .jsonl")
+    require_json_lines(output)
     try:
         log = archive.unpack(source.read_bytes())
     except KalmixError as error:

@@ -91,6 +91,7 @@ class Partition:
                 raise KalmixError(
                     f"these beliefs cannot be kept ({reasons}). Put the config back, or give --on-change reset"
                 )
+            engine.forget_followers(lost)
             self._position = self._saved = record["position"]
             self._serial = tuple(record["serial"])
             self._outbox.add([each for each in stored_publications(snapshot) if each.seq > self._published], 0.0)

@@ -15,7 +15,8 @@ import orjson
 
 from kalmix.adapters.readers.pieces import PIECE_BYTES, Piece
 from kalmix.adapters.tables import Batch, Records, Rejection
-from kalmix.core import Engine
+from kalmix.core import Engine, part_of
+from kalmix.engine.reasons import Reason
 from kalmix.engine.tracking.tracker import Tracker
 from kalmix.outcome import Outcome
 from kalmix.scale import stages
@@ -53,9 +54,9 @@ class _DistantOutcome(Outcome):
             for name, rows, messages in fate.readings:
                 self.add(engine.pipelines[name], rows, messages)
 
-    def rejection(self, row: int) -> Rejection:
+    def rejection(self, row: int, reason: Reason | None = None) -> Rejection:
         self.batch = self._piece.batches[self._index]
-        return super().rejection(row)
+        return super().rejection(row, reason)
 
 
 class Replay:
@@ -121,7 +122,7 @@ class Replay:
             finishing = self._finish(writing)  # type: ignore[assignment]
         yield from finishing
         engine.tally.estimates = engine.seq
-        self._sum_sensor_fits()
+        self._gather_figures()
 
     def _finish(self, writing: list[tuple[_Reread, Any, Any]]) -> Iterator[Outcome]:
         engine = self._engine
@@ -139,8 +140,13 @@ class Replay:
                 engine.count(outcome)
                 yield outcome
 
-    def _sum_sensor_fits(self) -> None:
+    def _gather_figures(self) -> None:
+        """For the summary."""
         for name, pipeline in self._engine.pipelines.items():
+            if pipeline.config.kind == "classifier":
+                owner = self._reports[self._partitioning.of(self._engine.config, name, "")]
+                if owner.snapshot:
+                    pipeline.restore(part_of(owner.snapshot, name))
             if isinstance(pipeline.estimator, Tracker):
                 fit = pipeline.estimator.sensor_rows()["fit"]
                 for report in (report for report in self._reports if report.snapshot):

@@ -1,6 +1,6 @@
 """A tracker's sigmas, noises, durations and biases of greatest likelihood, from a log with no truth.
 
-The steps are those of Berndt, Hall, Hall and Hausman: each message's gradient gives both the direction and the
+The steps are those of Berndt, Hall, Hall and Hausman: each moment's gradient gives both the direction and the
 information matrix, so few runs are needed and the standard errors come free.
 """
 
@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from kalmix.adapters.tables import Columns, Table
+from kalmix.adapters.tables import Columns
 from kalmix.config import parse_config
 from kalmix.config.track import TrackPipeline
 from kalmix.engine.estimator import Floats
 from kalmix.errors import KalmixError
-from kalmix.intake.cells import NumberReader
 from kalmix.scale.pool import Map
-from kalmix.workbench.trial import Values, run_with
+from kalmix.workbench.likelihood import Likelihood
+from kalmix.workbench.trial import Values
 
 _STEPS = 25
 _NUDGE = 1e-3
@@ -57,22 +57,19 @@ def _settings(config: TrackPipeline, several: bool) -> list[_Setting]:
     return found
 
 
+def _total(costs: Floats, counted: np.ndarray, missed: float) -> float:
+    return float(np.where(np.isfinite(costs), costs, missed)[counted].sum())
+
+
 class _Search:
-    def __init__(self, settings: dict[str, Any], table: Table, fitted: list[_Setting]) -> None:
-        self._settings, self._table, self.fitted = settings, table, fitted
+    def __init__(self, likelihood: Likelihood, rows: slice, fitted: list[_Setting]) -> None:
+        self._likelihood, self._rows, self.fitted = likelihood, rows, fitted
 
     def values(self, changes: Floats) -> Values:
         return {each.path: each.value(change) for each, change in zip(self.fitted, changes.tolist(), strict=True)}
 
     def costs(self, changes: Floats) -> Floats:
-        """Each message's negative log likelihood: NaN where it has none, and infinity for an outlier."""
-        columns, costs = (
-            (block := run_with(self._settings, self.values(changes), self._table).estimates[0]).columns(),
-            np.full(len(self._table), np.nan),
-        )
-        read = np.isfinite(columns["surprise"]) | columns["outlier"]
-        costs[block.rows[read]] = np.where(columns["outlier"], np.inf, columns["surprise"] * math.log(2))[read]
-        return costs
+        return self._likelihood.costs(self.values(changes), self._rows)
 
     def climb(self, changes: Floats, free: np.ndarray, spread: Map) -> tuple[Floats, Floats]:
         """The best changes, and their standard errors."""
@@ -88,9 +85,7 @@ class _Search:
             step[free] = -(covariance @ (slopes.sum(axis=1) + changes[free] / _PRIOR_SIGMA**2))
 
             def total(each: Floats, at: Floats, counted: Any = counted, usual: Any = usual) -> float:
-                return float(
-                    np.where(np.isfinite(each), each, usual)[counted].sum() + (at @ at) / (2 * _PRIOR_SIGMA**2)
-                )
+                return _total(each, counted, usual) + float(at @ at) / (2 * _PRIOR_SIGMA**2)
 
             best, before = None, total(costs, changes)
             step /= max(1.0, np.abs(step).max() / _LONGEST_STEP)
@@ -104,22 +99,6 @@ class _Search:
         errors = np.full(len(changes), np.inf)
         errors[free] = np.sqrt(covariance.diagonal())
         return changes, errors
-
-
-def _as_arrays(table: Columns, settings: dict[str, Any]) -> tuple[Columns, bool]:
-    """Numbers are read from text once, not at each run. Also whether sensors send messages of their own."""
-
-    ((pipeline, _, read),) = run_with(settings, {}, table).readings
-    if read["is_scan"].any():
-        raise KalmixError("scans cannot be fitted; use messages with keys")
-    numeric = {
-        column.name
-        for column in pipeline.plan.columns
-        if type(column.reader) is NumberReader and not column.reader.missing
-    }
-    cells: dict[str, Any] = {name: table.column(name) for name in table.names}
-    cells |= {name: NumberReader().column(cells[name], True) for name in numeric & cells.keys()}
-    return Columns(cells, len(table), True), len(np.unique(read["sensor"][read["reason"] == 0])) > 1
 
 
 def _rescale(search: _Search) -> Floats:
@@ -140,20 +119,17 @@ def fit(settings: dict[str, Any], table: Columns, split: int, spread: Map) -> Va
     config = parse_config({"pipelines": {"trial": settings}}).pipelines["trial"]
     assert isinstance(config, TrackPipeline)
     modes = {name: mode.model_dump(exclude_none=True) for name, mode in config.all_modes().items()}
-    values: Values = (
-        {} if config.modes else {("modes", name, own): v for name, mode in modes.items() for own, v in mode.items()}
-    )
-    settings = settings | {"modes": modes}
-    table, several = _as_arrays(table, settings)
-    known, given = table.take(slice(split)), _settings(config, several)
-    near = _Search(settings, known, given)
+    values: Values = {}
+    likelihood = Likelihood(settings | {"modes": modes}, table)
+    known, given = slice(0, split), _settings(config, likelihood.has_several_senders)
+    near = _Search(likelihood, known, given)
     starts = near.values(_rescale(near))
     scale = starts[given[0].path] / given[0].start
     fitted = [
         _Setting(each.path, starts[each.path], each.unit and each.unit * (1 if each.path[-1] == "time" else scale))
         for each in given
     ]
-    search, is_bias = _Search(settings, known, fitted), np.array([each.unit is not None for each in fitted])
+    search, is_bias = _Search(likelihood, known, fitted), np.array([each.unit is not None for each in fitted])
     changes, errors = search.climb(np.zeros(len(fitted)), np.ones(len(fitted), bool), spread)
     told = np.where(is_bias, np.abs(changes) > 3 * errors, errors < _UNDETERMINED)
     if (is_bias & ~told).any():  # the biases that may well be nothing are left out, and the rest settle again
@@ -169,9 +145,19 @@ def fit(settings: dict[str, Any], table: Columns, split: int, spread: Map) -> Va
         else:
             why = "cannot be determined from this log" if error >= _UNDETERMINED else f"no change found ({reach})"
             print(f"  {name}: {why}")
+    if not values:
+        return values
     for when, own in (("before", {}), ("after", values)):
-        block = run_with(settings, own, table).estimates[0]
-        columns, held_out = block.columns(), block.rows >= split
+        columns = likelihood.estimates(own)
+        held_out = columns["row"] >= split
         surprise, nis, outliers = (np.nanmean(columns[name][held_out]) for name in ("surprise", "nis", "outlier"))
         print(f"  {when}: surprise {surprise:.3f} bits a message, NIS {nis:.2f}, outliers {outliers:.1%}")
+    before, after = (likelihood.costs(own, slice(split, None)) for own in ({}, values))
+    if np.isfinite(after).any():
+        usual, counted = np.median(after[np.isfinite(after)]) + _OUTLIER_COST, ~(np.isnan(before) & np.isnan(after))
+        if _total(after, counted, usual) >= _total(before, counted, usual):
+            print("  That is no better on the messages that were not fitted, so the settings are left as they were.")
+            return {}
+    if not config.modes and any(path[0] == "modes" for path in values):  # the preset's must then be spelled out
+        return {("modes", name, own): v for name, mode in modes.items() for own, v in mode.items()} | values
     return values

@@ -60,7 +60,9 @@ class Scenario(Section):
 
 
 def load_scenario(path: Path) -> tuple[Scenario, Config]:
-    scenario = validated(Scenario, read_toml(path), str(path))
+    if "pipelines" in (tables := read_toml(path)):
+        raise ConfigError(f"{path} is a config; a scenario names one in `config`, as those in configs/scenarios do")
+    scenario = validated(Scenario, tables, str(path))
     config = load_config(path.parent / scenario.config)
 
     def require(entry: str, name: str | None, known: list[str]) -> None:

@@ -12,15 +12,15 @@ from scipy.optimize import linear_sum_assignment
 from kalmix.adapters.readers import read_log
 from kalmix.adapters.readers.hints import Hints, plain_name
 from kalmix.adapters.tables import Record, follow
+from kalmix.config.units import METRES_A_DEGREE
 from kalmix.engine.estimator import Floats
 from kalmix.engine.inbox import all_in_seconds
 from kalmix.errors import KalmixError
-from kalmix.intake.cells import FLAG, NumberReader, TimeReader, as_text
+from kalmix.intake.cells import FLAG, NumberReader, TimeReader, as_text, without_point
 
 Figures = dict[str, Any]
 _NAMES = frozenset({"time", "key", "x", "y", "z", "lat", "lon", "label"})
 _MOST_MOMENTS = 2000  # at which GOSPA is taken
-_METRES_A_DEGREE = 111_195.0
 
 
 def read_records(path: Path) -> list[Record]:
@@ -70,7 +70,7 @@ def _positions(estimates: list[Record], truth: list[Record]) -> tuple[Floats, Fl
         both = [_numbers(records, "lon", "lat") for records in (estimates, truth)]
         centre = both[1][0]
         ours, real = (
-            ((each - centre + 180) % 360 - 180) * [np.cos(np.radians(centre[1])), 1] * _METRES_A_DEGREE for each in both
+            ((each - centre + 180) % 360 - 180) * [np.cos(np.radians(centre[1])), 1] * METRES_A_DEGREE for each in both
         )
         return ours, real, ["x", "y"]
     axes = [axis for axis in "xyz" if axis in truth[0] and np.isfinite(_numbers(estimates[:1], axis)).all()]
@@ -140,7 +140,7 @@ def _tracks(estimates: list[Record], truth: list[Record], cutoff: float) -> Figu
 def hypothesis_of(label: Any, names: list[str]) -> int:
     """Its index, or -1. Of two hypotheses, true is the first unless their own names say otherwise."""
     word, lowered = (as_text(label) or "").lower(), [name.lower() for name in names]
-    if word in lowered:
+    if word in lowered or (word := without_point(word)) in lowered:
         return lowered.index(word)
     flag, flags = FLAG.cell(label), [FLAG.cell(name) for name in names]
     return (
@@ -188,7 +188,9 @@ def _beliefs(estimates: list[Record], truth: list[Record]) -> Figures:
         if key in own_rows:  # each label is held against the newest estimate of its time
             at = times[own_rows[key]].searchsorted(true_times[rows], "right") - 1
             pairs.append(np.column_stack([own_rows[key][at], labels[rows]])[(at >= 0) & (labels[rows] >= 0)])
-    return judge_chances(chances[found[:, 0]], found[:, 1]) if pairs and len(found := np.concatenate(pairs)) else {}
+    if pairs and len(found := np.concatenate(pairs)):
+        return {"judged": len(found)} | judge_chances(chances[found[:, 0]], found[:, 1])
+    return {"judged": 0}
 
 
 def score(estimates: list[Record], truth: list[Record], cutoff: float = 500.0) -> dict[str, Figures]:
@@ -205,9 +207,14 @@ def score(estimates: list[Record], truth: list[Record], cutoff: float = 500.0) -
     if truth and not (places or labels):
         raise KalmixError("the truth needs `x` and `y`, `lat` and `lon`, or a `label`")
     for name, own in pipelines.items():
-        scores[name] = figures = {"estimates": len(own)}
+        figures: Figures = {"estimates": len(own)}
+        scores[name] = figures
         for field, column in zip(("nis", "surprise"), _numbers(own, "nis", "surprise").T, strict=True):
-            figures |= {field: float(np.nanmean(column))} if np.isfinite(column).any() else {}  # type: ignore[dict-item]
+            figures |= {field: float(np.nanmean(column))} if np.isfinite(column).any() else {}
+        if not labels:  # a classifier keeps its own score
+            learned = np.nan_to_num(_numbers(own, "labels", "accuracy", "log_loss"))
+            count, accuracy, log_loss = learned[learned[:, 0].argmax()].tolist()
+            figures |= {"judged": int(count), "accuracy": accuracy, "log_loss": log_loss} if count else {}
         if places and own[0].get("status"):
             figures |= _tracks(own, places, cutoff)
         elif labels and any(own[0].get(name) not in ("", None) for name in ("log_odds", "labels")):

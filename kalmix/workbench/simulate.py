@@ -16,7 +16,7 @@ import numpy as np
 import orjson
 
 from kalmix.adapters.mqtt import Connection, connect
-from kalmix.adapters.output import open_output
+from kalmix.adapters.output import open_output, require_json_lines
 from kalmix.adapters.tables import Record
 from kalmix.adapters.topics import as_level, match
 from kalmix.config import Config
@@ -161,6 +161,7 @@ def main(options: Options) -> None:
         return
     if options.cluster:
         raise KalmixError("--workers and --scheduler go with --runs")
+    require_json_lines(options.output, options.truth)
     config_path = options.scenario.parent / load_scenario(options.scenario)[0].config
     refuse_overwriting([path for path in (options.output, options.truth) if path], [options.scenario, config_path])
     truth: list[Record] = []

@@ -13,6 +13,7 @@ import numpy as np
 from kalmix.adapters.tables import Record
 from kalmix.config import Config
 from kalmix.config.hypothesis import HypothesisPipeline
+from kalmix.config.units import METRES_A_DEGREE
 from kalmix.engine.estimator import Floats
 from kalmix.engine.tracking import spec
 from kalmix.engine.tracking.tracker import Tracker
@@ -23,7 +24,6 @@ from kalmix.workbench.scenario import Leg, Looks, Scenario, Target
 
 _STEP = 0.25  # seconds, at most, for integrating an accelerating turn
 _CLUTTER_MARGIN = 150.0  # sigmas beyond the targets over which clutter is spread
-_METRES_A_DEGREE = 111_200.0
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class World:
                 layout: Any = self._pipeline.estimator.layout
                 values = truth.rows[:, layout["vz" if quantity.name == "vertical_rate" else quantity.name]]
                 if quantity.code in (spec.LAT, spec.LON):
-                    sigma = math.sqrt(settings["variances"][index]) / _METRES_A_DEGREE
+                    sigma = math.sqrt(settings["variances"][index]) / METRES_A_DEGREE
                 narrowing = np.cos(np.radians(truth.rows[:, layout["lat"]])) if quantity.code == spec.LON else 1.0
                 values = values + sigma / narrowing * rng.normal(size=len(values))
             if false:

@@ -104,6 +104,12 @@ def test_a_starter_config_replays_its_log(tmp_path, log, expected, guess):
     assert guess in " ".join(guesses)
 
 
+@pytest.mark.parametrize("name", ["ais.nmea", "gps.nmea", "adsb.sbs", "owntracks.txt"])
+def test_a_starter_config_tracks_a_feeds_sample(name):
+    text, _ = starter(SAMPLES / name, None)
+    assert "lat" in json.loads(replayed(Engine(tomllib.loads(text)), name, (SAMPLES / name).read_text())[-1])
+
+
 def test_the_published_schema_is_current_and_accepts_the_examples():
     import jsonschema
 

@@ -156,3 +156,16 @@ def test_a_model_with_no_keys_is_not_dropped_in_silence():
 def test_a_bad_config_names_its_cause(settings, message):
     with pytest.raises(ConfigError, match=message):
         classifier(2, 3, **settings)
+
+
+def test_whole_numbers_are_classes_however_they_are_written():
+    subject = engine(kind="classifier", features=["f"], classes=[1, 2, 3], tree=[1, [2, 3]])
+    assert [subject.feed({"f": 1, "label": label})[0]["labels"] for label in (2, "2", 2.0, "2.0")] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("field", ["time", "key", "f0", "label"])
+@pytest.mark.parametrize("cell", [np.array([1, 2]), np.timedelta64(1, "s"), 10**5000], ids=["array", "span", "huge"])
+def test_an_odd_cell_raises_nothing(field, cell):
+    subject, rejections = classifier(1, 2), []
+    subject.on_reject = rejections.append
+    assert len(subject.feed({"time": 0, "f0": 1.0} | {field: cell})) + len(rejections) == 1

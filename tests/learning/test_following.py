@@ -97,3 +97,49 @@ def test_an_estimate_that_the_follower_cannot_take_is_reported():
 def test_bad_wiring_is_refused(a, b, message):
     with pytest.raises(ConfigError, match=message):
         Engine({"pipelines": {"a": {"kind": "drift", "follows": a}, "b": {"kind": "drift", "follows": b}}})
+
+
+def chain(leader=(), follower=()):
+    tracks = {"kind": "track", "sensors": {"gps": GPS}, "end_after": 200, **dict(leader)}
+    motion = {"kind": "classifier", "follows": "tracks", "features": ["vx"], "classes": ["a", "b"], **dict(follower)}
+    return Engine({"pipelines": {"tracks": tracks, "motion": motion}})
+
+
+def test_a_mistyped_label_is_reported_though_the_tracker_takes_its_row():
+    subject, rejections = chain(), []
+    subject.on_reject = rejections.append
+    assert len(subject.feed({"time": 0, "x": 0, "y": 0, "label": "c"})) == 2
+    assert [each.detail for each in rejections] == ["`label` is 'c', not one of a, b"]
+    assert subject.rejected == {"bad_value": 1}
+
+
+def test_a_field_that_another_pipeline_can_read_is_no_fault():
+    subject = Engine({"pipelines": {"a": {"kind": "mean"}, "b": {"kind": "proportion"}}})
+    assert len(subject.feed({"value": 21.5})) == 1 and not subject.rejected
+
+
+def test_the_end_of_an_old_track_leaves_the_mark_of_a_new_one():
+    subject = chain()
+    for time, label in ((0, "a"), (1, None), (1000, "b"), (1001, None), (1002, None)):
+        last = subject.feed({"time": time, "key": "t", "x": 0, "y": 0, "label": label})[-1]
+    assert last["labels"] >= 5 and subject.pipelines["motion"].estimator.snapshot()["counts"][1] == 3
+
+
+def test_marks_name_their_key_and_time_as_the_leaders_messages_do():
+    subject = chain({"fields": {"key": "id", "time": {"from": "at", "unit": "ms"}}})
+    subject.feed({"at": 1000, "id": "t", "label": "a"})
+    last = subject.feed({"at": 2000, "id": "t", "x": 0, "y": 0})[-1]
+    assert (last["labels"], last["time"], list(subject.pipelines["motion"].keys)) == (1, 2, ["t"])
+
+
+@pytest.mark.parametrize("when", [{"statu": "confirmed"}, {"status": "confirm"}])
+def test_a_condition_that_no_estimate_could_meet_is_refused(when):
+    with pytest.raises(ConfigError, match="did you mean"):
+        chain(follower={"when": when})
+
+
+def test_followers_forget_the_keys_of_a_dropped_leader_and_keep_their_model():
+    old, new = chain(), chain({"target": "drone"})
+    old.feed({"time": 0, "key": "t", "x": 0, "y": 0, "label": "a"})
+    new.forget_followers(new.restore(old.snapshot(), old.config))
+    assert new.feed({"time": 1, "key": "t", "x": 0, "y": 0})[-1]["labels"] == 1

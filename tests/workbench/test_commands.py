@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import tomllib
 
 import pytest
@@ -183,3 +184,27 @@ def test_monte_carlo_reports_intervals(bench, capsys):
 def test_a_bad_scenario_names_the_cause(bench, addition, cause):
     with pytest.raises(KalmixError, match=cause):
         bench.simulate(RADARS, FLIGHTS + addition)
+
+
+def test_fit_sees_every_sensor_of_those_that_report_together(bench, capsys):
+    bench.simulate(RADARS, FLIGHTS)
+    bench.fit(RADARS)
+    errors = re.findall(r"sigma.*±(\d+)%", capsys.readouterr().out)
+    assert len(errors) == 4 and max(map(int, errors)) < 6
+
+
+def test_fit_changes_nothing_that_does_not_hold_for_the_rest_of_the_log(bench):
+    noisy = bench.simulate(RADARS.replace("range = 30", "range = 300"), FLIGHTS).splitlines(keepends=True)
+    clean = bench.simulate(RADARS, FLIGHTS).splitlines(keepends=True)
+    split = len(clean) * 7 // 10
+    bench.log.write_bytes(b"".join(noisy[:split] + clean[split:]))
+    bench.fit(RADARS)
+    assert bench.fitted.read_text() == RADARS
+
+
+def test_a_simulation_is_not_written_under_another_formats_name(bench):
+    bench.log = bench.log.with_suffix(".csv")
+    with pytest.raises(KalmixError, match=r"end its name in \.jsonl"):
+        bench.simulate(RADARS, FLIGHTS)
+    with pytest.raises(KalmixError, match="is a config"):
+        simulate.main(simulate.Options(bench.config))

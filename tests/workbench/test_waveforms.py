@@ -10,7 +10,7 @@ import pytest
 
 from kalmix import Engine
 from kalmix.engine.tracking.waveforms import bounds
-from kalmix.workbench.simulate import Options, run_once
+from kalmix.workbench.simulate import Options, monte_carlo
 from tests.support import tracker
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -79,15 +79,17 @@ def test_weights_decide_whose_waveform_is_sent():
     assert choices(weights={"a1": 1e12})["a1"] == own["a1"] != choices(weights={"slow": 1e12})["a1"]
 
 
+def scores(waveform, count):
+    return [monte_carlo(Options(SCENARIO, seed=seed, waveform=waveform))[0]["air"] for seed in range(count)]
+
+
 @pytest.mark.parametrize("waveform", ["up", "down"])
 def test_simulated_chirps_fit_their_own_noise(waveform):
-    runs = [run_once(Options(SCENARIO, waveform=waveform), run)["air"] for run in range(4)]
+    runs = scores(waveform, 4)
     assert np.median([run["nis"] for run in runs]) == pytest.approx(1, abs=0.15)
 
 
 def test_choosing_beats_the_plain_short_pulse_and_stays_consistent():
-    adaptive, fixed = (
-        [run_once(Options(SCENARIO, waveform=name), run)["air"] for run in range(8)] for name in (None, "short")
-    )
+    adaptive, fixed = scores(None, 8), scores("short", 8)
     assert np.mean([run["rmse"] for run in adaptive]) < np.mean([run["rmse"] for run in fixed])
     assert 0.7 < np.mean([run["nees"] for run in adaptive]) < 1.5
