@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import nats
 import orjson
@@ -27,6 +28,22 @@ _HEADROOM = 4096
 _NO_MESSAGE, _NAME_IN_USE = 10037, 10058
 
 
+def _trouble(error: Exception) -> str:
+    if "maximum bytes" in str(error):
+        return "a partition has used its share of `backlog_megabytes`, so messages wait in the broker for `kalmix work`"
+    if isinstance(error, errors.ServiceUnavailableError) and error.err_code is None:
+        return "JetStream is not there, and may be switched off (`nats-server -js`)"
+    return "JetStream is not answering"
+
+
+def _credentials(servers: Sequence[str]) -> dict[str, str]:
+    """nats-py does not undo the escapes in a URL."""
+    for url in map(urlsplit, servers):
+        if url.username and url.password:
+            return {"user": unquote(url.username), "password": unquote(url.password)}
+    return {}
+
+
 async def insist(what: str, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
     """Try until it works, as it will once the servers have chosen a new leader."""
     failures = 0
@@ -36,7 +53,7 @@ async def insist(what: str, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
         except TRANSIENT as error:
             failures += 1
             if failures.bit_count() == 1 and failures > 1:  # ever more rarely
-                log.warning("JetStream is not answering; trying again", extra={"for": what, "error": str(error)})
+                log.warning(f"{_trouble(error)}; trying again", extra={"for": what, "error": str(error)})
             await asyncio.sleep(_PAUSE)
 
 
@@ -48,19 +65,23 @@ class JetStream:
     @classmethod
     async def connect(cls, servers: Sequence[str], name: str) -> "JetStream":
         complaints: set[str] = set()
+        client = None
 
         async def complain(error: Exception) -> None:
+            if client is None and "Authorization Violation" in str(error):
+                raise KalmixError("NATS refused the user name or password")
             if (kind := type(error).__name__) not in complaints:
                 complaints.add(kind)
                 log.warning("cannot reach NATS; trying again", extra={"error": str(error) or kind})
 
         patient = {"max_reconnect_attempts": -1, "reconnect_time_wait": 0.2, "ping_interval": 2}
         try:
-            return cls(await nats.connect(list(servers), error_cb=complain, **patient), name)
+            client = await nats.connect(list(servers), error_cb=complain, **patient, **_credentials(servers))
         except (NatsError, ValueError):  # whose message could repeat a password
             raise KalmixError(
                 "--nats must be nats://HOST[:PORT] or tls://HOST[:PORT], or several with commas"
             ) from None
+        return cls(client, name)
 
     async def close(self) -> None:
         with suppress(*TRANSIENT):
@@ -154,12 +175,12 @@ class JetStream:
         return range(state.first_seq, state.last_seq + 1)
 
     async def drop_before(self, index: int, position: int, snapshot: Record) -> None:
-        """Older frames and snapshots. What is missed now goes next time."""
-        with suppress(*TRANSIENT):
-            if position > 1:
-                await self._api.purge_stream(self._stream(index), seq=position)
-            if (first := snapshot["chunks"][0]) > 1:
-                await self._api.purge_stream(self._stream("snapshots"), first, self._subject("snapshot", index))
+        """Older frames and snapshots."""
+        purge, subject = self._api.purge_stream, self._subject("snapshot", index)
+        if position > 1:
+            await insist("making room", partial(purge, self._stream(index), position))
+        if (first := snapshot["chunks"][0]) > 1:
+            await insist("making room", partial(purge, self._stream("snapshots"), first, subject))
 
     async def put_snapshot(self, index: int, packed: bytes) -> Record:
         """Returns where it is. It counts for nothing until a record holds that."""

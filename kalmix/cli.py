@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -164,6 +165,7 @@ def replay(
     from kalmix.replay import Options, replay
 
     _mention_compiling()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts of outputs are removed
     replay(
         Options(config, inputs, output, rejects, events, speed, log_format, order, smooth, Cluster(workers, scheduler))
     )

@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections import Counter
+from codecs import BOM_UTF8
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from io import BufferedReader
 from itertools import chain, repeat
@@ -98,6 +99,11 @@ class _Sheet:
             elif len(self._open) > _CELL_LINES or not joined.count('"') % 2:
                 yield from self._give_up()
 
+    def ends_in_a_cell(self, lines: Sequence[str]) -> bool:
+        """After these further lines."""
+        deque(self._rows(lines, 0), 0)
+        return bool(self._open)
+
     def _give_up(self) -> Iterator[tuple[int, str]]:
         lines, self._open = self._open, []
         yield from lines
@@ -145,10 +151,12 @@ class _Sheet:
         yield self._carefully(self._give_up())
 
 
+def _decoded(lines: list[bytes]) -> list[str]:
+    return b"\n".join(lines).decode(errors="replace").split("\n")
+
+
 def _chunks(file: BufferedReader, start: int = 1) -> Iterator[tuple[int, list[str]]]:
-    return (
-        (first, b"\n".join(lines).decode(errors="replace").split("\n")) for first, lines in whole_lines(file, start)
-    )
+    return ((first, _decoded(lines)) for first, lines in whole_lines(file, start))
 
 
 def read(file: BufferedReader, name: str, hints: Hints) -> Iterator[Batch]:
@@ -171,3 +179,15 @@ def read_rest(head: BufferedReader, file: BufferedReader, first: int, name: str,
         if first == 1
         else _Sheet(next(_chunks(head))[1], name, hints).batches(_chunks(file, first))
     )
+
+
+def rest_of_row(head: bytes, text: bytes, file: BufferedReader, is_first: bool, name: str, hints: Hints) -> bytes:
+    """What must be read after `text`, which began with a row or with the file, for it to end with one."""
+    tail = b"\n".join(text.rsplit(b"\n", _CELL_LINES + 1)[-_CELL_LINES - 1 :])
+    if not any(line.count(b'"') % 2 for line in tail.splitlines()):
+        return b""
+    sheet, rest = _Sheet(_decoded(head.removeprefix(BOM_UTF8).splitlines()), name, hints), b""
+    lines = _decoded(text.splitlines())[sheet.skip * is_first :]
+    while sheet.ends_in_a_cell(lines) and (line := file.readline(MOST_BYTES + 1)):
+        rest, lines = rest + line, _decoded(line.splitlines())
+    return rest

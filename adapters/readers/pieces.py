@@ -15,7 +15,6 @@ from kalmix.adapters.tables import Batch
 
 PIECE_BYTES = 8 << 20
 _PIECE_ROWS = 80_000
-_LOOK_AHEAD = 40  # lines, more than a quoted cell may span
 
 
 class Piece(Protocol):
@@ -88,11 +87,8 @@ def _cut(
         text += (end := file.readline(MOST_BYTES + 1))
         while len(end) > MOST_BYTES and not end.endswith(b"\n"):  # too long to be taken, so its rest is not needed
             end = file.readline(MOST_BYTES + 1)
-        if is_csv and text.count(b'"') % 2:  # it may end inside a quoted cell
-            for _ in range(_LOOK_AHEAD):
-                text += (end := file.readline(MOST_BYTES + 1))
-                if end.count(b'"') % 2:
-                    break
+        if is_csv:
+            text += delimited.rest_of_row(head, text, file, first == 1, name, hints)
         place, start = (
             (shared, start, file.tell()) if shared and file.tell() - start == len(text) else None,
             file.tell(),

@@ -71,16 +71,20 @@ def _batches(entries: Iterator[Entry], by_topic: bool) -> Iterator[Batch]:
         yield batch()
 
 
+def read_reset(engine: Engine, payload: bytes) -> tuple[str, str]:
+    """The pipeline and the key that a control message names."""
+    order = read_line(payload)
+    pipeline = order.get("pipeline", next(iter(engine.pipelines)) if len(engine.pipelines) == 1 else None)
+    if not (key := as_text(order.get("reset"))) or not isinstance(pipeline, str):
+        raise UnreadableError(Reason.MALFORMED, 'expected {"pipeline": NAME, "reset": KEY}', payload)
+    if pipeline not in engine.pipelines:
+        raise UnreadableError(Reason.NO_PIPELINE, f"unknown pipeline; {nearest(pipeline, engine.pipelines)}", payload)
+    return pipeline, key
+
+
 def _obey(engine: Engine, command: Entry) -> Outcome:
     try:
-        order = read_line(command.payload)
-        pipeline = order.get("pipeline", next(iter(engine.pipelines)) if len(engine.pipelines) == 1 else None)
-        if not (key := as_text(order.get("reset"))) or not isinstance(pipeline, str):
-            raise UnreadableError(Reason.MALFORMED, 'expected {"pipeline": NAME, "reset": KEY}', command.payload)
-        if pipeline not in engine.pipelines:
-            raise UnreadableError(
-                Reason.NO_PIPELINE, f"unknown pipeline; {nearest(pipeline, engine.pipelines)}", command.payload
-            )
+        pipeline, key = read_reset(engine, command.payload)
     except UnreadableError as error:
         return engine.process(Batch(Records([]), topics=[], unreadable=[error.at(command.topic)]))
     return Outcome(Batch(Records([])), engine.reset(pipeline, key))

@@ -13,6 +13,7 @@ from kalmix.adapters.payloads import UnreadableError, read_payload
 from kalmix.adapters.tables import Batch, Cells, Record, Records
 from kalmix.core import Engine
 from kalmix.intake.keys import as_key
+from kalmix.live.recording import read_reset
 from kalmix.share import Partitioning, whole_pipelines
 
 log = logging.getLogger("kalmix")
@@ -50,6 +51,12 @@ class Dealer:
                 found[index].add(row)
         return found
 
+    def _is_reset(self, command: Entry) -> bool:
+        try:
+            return bool(read_reset(self._engine, command.payload))
+        except UnreadableError:
+            return False
+
     def deal(self, entries: Sequence[Entry]) -> list[list[Entry]]:
         """Each partition gets at most one entry for each that is given, in their order."""
         hands: list[dict[int, Entry]] = [{} for _ in range(self.partitioning.count)]
@@ -57,12 +64,13 @@ class Dealer:
         origins: list[int] = []
         sizes: dict[int, int] = {}
         for at, entry in enumerate(entries):
-            if entry.kind in (Kind.TICK, Kind.RESTATE) or entry.topic == self._engine.config.topics.control:
+            is_control = entry.topic == self._engine.config.topics.control
+            if entry.kind in (Kind.TICK, Kind.RESTATE) or (is_control and self._is_reset(entry)):
                 for hand in hands:
                     hand[at] = entry
                 continue
             try:
-                found = [] if entry.kind == Kind.OVERSIZED else read_payload(entry.payload)
+                found = [] if is_control or entry.kind == Kind.OVERSIZED else read_payload(entry.payload)
             except UnreadableError:
                 found = []
             if not found:  # the first partition says what is wrong with it

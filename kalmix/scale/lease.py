@@ -24,7 +24,7 @@ class Lease:
         self._store, self._role, self._patience = store, role, patience
         self.record: Record = {}
         self.epoch = 0  # greater for each new owner
-        self._revision, self._seen_at, self._token = -1, 0.0, ""
+        self._revision, self._seen_at, self._token = -1, 0.0, ""  # which is empty unless it may be ours
         self._writing = asyncio.Lock()
 
     async def is_free(self) -> bool:
@@ -49,12 +49,12 @@ class Lease:
     @property
     def is_fresh(self) -> bool:
         """Whether nobody can have taken it yet."""
-        return time.monotonic() - self._seen_at < self._patience
+        return bool(self._token) and time.monotonic() - self._seen_at < self._patience
 
     async def write(self, **changes: Any) -> None:
         async with self._writing:
             record = self.record | changes
-            while True:
+            while self._token:  # once it is lost, the revision here is the successor's, and would be accepted
                 began = time.monotonic()
                 revision = await insist(self._role, partial(self._store.replace, self._role, record, self._revision))
                 if revision is not None:
@@ -63,8 +63,8 @@ class Lease:
                 # A write of ours may have been stored, and only its answer lost.
                 found, self._revision = await insist(self._role, partial(self._store.record, self._role))
                 if found.get("owner") != self._token:
-                    self.record, self._seen_at = found, time.monotonic()
-                    raise LeaseLostError
+                    self.record, self._seen_at, self._token = found, time.monotonic(), ""
+            raise LeaseLostError
 
     async def keep(self, notes: Any = dict) -> None:
         """Until it is lost. `notes` gives what to store with each beat."""
@@ -74,3 +74,4 @@ class Lease:
 
     async def release(self, **changes: Any) -> None:
         await self.write(owner=None, **changes)
+        self._token = ""

@@ -50,7 +50,7 @@ class Partition:
         self._serial: Serial = 0, 0
         self._whole: list[str] | None = None
         self._unsettled: deque[tuple[Serial, int]] = deque()  # the frames that a new bridge would need, by position
-        self._settled = False  # the first of those is known to be the earliest
+        self._keep_from = 0  # a position before which none is needed
         self._wake = asyncio.Event()
         self.leaving = False
 
@@ -93,7 +93,9 @@ class Partition:
                 )
             engine.forget_followers(lost)
             self._position = self._saved = record["position"]
-            self._serial = tuple(record["serial"])
+            self._serial, self._keep_from = tuple(record["serial"]), record["keep_from"]
+            # Its last owner may have died just before this, and a full stream brings no later chance.
+            await self._store.drop_before(self._index, self._keep_from, record["snapshot"])
             self._outbox.add([each for each in stored_publications(snapshot) if each.seq > self._published], 0.0)
             if config_text(old) != text:  # what follows may now give other estimates, so none is taken as published
                 self._published = min(self._published, self._outbox.confirmed_through(engine.seq))
@@ -159,7 +161,8 @@ class Partition:
                 self._unsettled.append((frame.serial, self._position))
                 while self._unsettled[0][0] < frame.settled:
                     self._unsettled.popleft()
-                self._settled = self._unsettled[0][0] == frame.settled
+                if self._unsettled[0][0] == frame.settled:  # a new bridge's first frame says nothing of this
+                    self._keep_from = self._unsettled[0][1]
         for whole, run in groupby((frame for frame in taken if frame.entries), lambda frame: frame.whole):
             if whole != self._whole:
                 self._whole = whole
@@ -181,6 +184,7 @@ class Partition:
         config = np.frombuffer(config_text(self._engine.config).encode(), np.uint8)
         packed = pack_snapshot(self._engine.snapshot() | self._outbox.snapshot([]) | {"config": config})
         place = await self._store.put_snapshot(self._index, bytes(packed))
-        await self._lease.write(snapshot=place, position=self._position, serial=self._serial, **self._progress())
+        reached = {"position": self._position, "serial": self._serial, "keep_from": self._keep_from}
+        await self._lease.write(snapshot=place, **reached, **self._progress())
         self._saved = self._position
-        await self._store.drop_before(self._index, self._unsettled[0][1] if self._settled else 0, place)
+        await self._store.drop_before(self._index, self._keep_from, place)

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import signal
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -31,6 +32,24 @@ class Cluster:
     def __bool__(self) -> bool:
         return bool(self.workers or self.scheduler)
 
+    def _start_locally(self, distributed: Any, stack: ExitStack) -> Any:
+        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the workers inherit this, and leave Ctrl-C to us
+        try:
+            return stack.enter_context(
+                distributed.LocalCluster(
+                    n_workers=self.workers,
+                    threads_per_worker=1,
+                    host="127.0.0.1",
+                    dashboard_address=None,
+                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+                    worker_dashboard_address="127.0.0.1:0",
+                    local_directory=stack.enter_context(tempfile.TemporaryDirectory(prefix="kalmix-")),
+                    silence_logs=logging.CRITICAL,
+                )
+            )
+        finally:
+            signal.signal(signal.SIGINT, on_interrupt)
+
     @contextmanager
     def client(self) -> Iterator[Any]:
         if self.workers and self.scheduler:
@@ -50,18 +69,7 @@ class Cluster:
             stack.enter_context(
                 dask.config.set(quiet | {f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in reuse.items()})
             )
-            address = self.scheduler or stack.enter_context(
-                distributed.LocalCluster(
-                    n_workers=self.workers,
-                    threads_per_worker=1,
-                    host="127.0.0.1",
-                    dashboard_address=None,
-                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-                    worker_dashboard_address="127.0.0.1:0",
-                    local_directory=stack.enter_context(tempfile.TemporaryDirectory(prefix="kalmix-")),
-                    silence_logs=logging.CRITICAL,
-                )
-            )
+            address = self.scheduler or self._start_locally(distributed, stack)
             try:
                 client = stack.enter_context(distributed.Client(address, timeout=_PATIENCE, set_as_default=False))
                 client.wait_for_workers(1, _PATIENCE)

@@ -25,7 +25,7 @@ _GOODBYE = 10.0  # seconds, after which a stop is as a crash, which loses nothin
 
 
 async def _serve(engine: Engine, servers: str, role: Callable[[JetStream, asyncio.Event], Awaitable[None]]) -> None:
-    settings, stopping = engine.config.jetstream, asyncio.Event()
+    settings, started, stopping = engine.config.jetstream, asyncio.Event(), asyncio.Event()
     on_stop_signal(stopping.set)
     gc.freeze()
 
@@ -34,13 +34,14 @@ async def _serve(engine: Engine, servers: str, role: Callable[[JetStream, asynci
         try:
             await store.set_up(settings.partitions, settings.replicas, int(settings.backlog_megabytes * 1e6))
             log.info("started")
+            started.set()
             await role(store, stopping)
         finally:
             await store.close()
 
     async def run_out() -> None:
         await stopping.wait()
-        await asyncio.sleep(_GOODBYE)
+        await asyncio.sleep(_GOODBYE * started.is_set())
 
     await until_one_ends(work(), run_out())
     log.info("stopped")

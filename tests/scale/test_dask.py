@@ -118,6 +118,14 @@ def test_logs_out_of_order_are_merged_and_sorted(tmp_path, cluster, capsys):
     assert sum(map(len, one[0].values())) == 1000
 
 
+def test_a_stray_quote_does_not_move_a_cut_into_a_cell(tmp_path, cluster, capsys):
+    (config := tmp_path / "config.toml").write_text('pipelines.a.kind = "mean"')
+    notes = ['a 5" pipe' if row % 500 == 10 else '"one\ntwo\nthree\nfour"' for row in range(6000)]
+    (log := tmp_path / "log.csv").write_text("note,value\n" + "".join(f"{n},{at}\n" for at, n in enumerate(notes)))
+    one, many = both(tmp_path, config, [log], cluster, capsys)
+    assert many == one and len(one[0]["a", "default"]) == 6000
+
+
 def test_a_killed_worker_changes_nothing(tmp_path, local, cluster, capsys, monkeypatch):
     rounds, read = [], spread.Replay._read
     with Client(local, set_as_default=False) as client:

@@ -10,15 +10,17 @@ import orjson
 import pytest
 
 from kalmix import Engine
+from kalmix.adapters.embedded_broker import free_port
 from kalmix.adapters.jetstream import JetStream
 from kalmix.adapters.journal import Kind, entry
+from kalmix.errors import KalmixError
 from kalmix.scale import frames
 from kalmix.scale.dealer import Dealer
 from kalmix.scale.lane import Lane, identity
 from kalmix.scale.lease import Lease, LeaseLostError
 from tests.live import scenario
 from tests.live.clients import Collector, flood, outsider
-from tests.live.harness import MOSQUITTO, until
+from tests.live.harness import MOSQUITTO, Process, until, wait_for_port
 from tests.live.operating import COINS, ended, heads, logged
 from tests.scale.servers import NATS, deployment, held, shared
 from tests.support import GPS, without_seq
@@ -92,6 +94,7 @@ async def test_a_deployment_through_stops_and_changes_of_config(tmp_path):
             await outside.send("kalmix/in/air/a", {"x": 0, "y": 0})
             await outside.send("kalmix/in/coin/a", "{")
             assert [each["status"] for each in await outside.read("kalmix/out/air/a", 3)][1:] == ["coasting", "ended"]
+            await outside.send("kalmix/control", {"reset": "h"})
             await outside.send("kalmix/control", {"pipeline": "coin", "reset": "h"})
             assert list(map(heads, await outside.read("kalmix/out/coin/h", 2))) == [1, 0]
             assert (worker.stop(), bridge.stop()) == (0, 0)
@@ -112,7 +115,36 @@ async def test_a_deployment_through_stops_and_changes_of_config(tmp_path):
             assert (
                 len(outside.on("kalmix/out/coin/+")) == 11
             )  # nothing was published twice, nor the retained one taken again
-            assert [json.loads(each)["reason"] for each in outside.on("kalmix/rejects")] == ["malformed"]
+            assert [json.loads(each)["reason"] for each in outside.on("kalmix/rejects")] == ["malformed"] * 2
+
+
+async def test_a_full_backlog_drains_though_the_bridge_was_replaced(tmp_path):
+    count, heard = 1000, scenario.Heard()
+    with deployment(tmp_path, COINS + "[jetstream]\npartitions = 1\npatience = 1\nbacklog_megabytes = 8") as system:
+        collector, bridge = await Collector(system.broker.port, heard.add).connect(), system.start("bridge")
+        async with outsider(system.broker.port) as outside:
+            await outside.status(b"online")
+        await flood(system.broker.port, [("kalmix/in/coin", orjson.dumps({"value": 1, "pad": "x" * 10_000}))] * count)
+        await logged(bridge, "backlog_megabytes")
+        bridge.kill()
+        await logged(system.start("bridge"), '"connected"')
+        system.start("work")
+        await until(lambda: len(heard) >= count)
+        await collector.close()
+    assert heads(orjson.loads(heard.lines()[-1])) == count
+
+
+async def test_a_password_may_be_escaped_and_a_wrong_one_is_refused(tmp_path):
+    port = free_port()
+    command = [NATS, "--addr", "127.0.0.1", "--port", str(port), "--user", "u", "--pass", "p@ss"]
+    server = Process(command, tmp_path / "nats.log").start()
+    try:
+        wait_for_port(port, server)
+        await (await JetStream.connect([f"nats://u:p%40ss@127.0.0.1:{port}"], "test")).close()
+        with pytest.raises(KalmixError, match="refused the user name or password"):
+            await JetStream.connect([f"nats://u:pass@127.0.0.1:{port}"], "test")
+    finally:
+        server.kill()
 
 
 async def test_those_who_were_only_paused_cannot_write_over_their_successors(tmp_path):
@@ -127,8 +159,8 @@ async def test_those_who_were_only_paused_cannot_write_over_their_successors(tmp
         await asyncio.sleep(0.4)
         assert await new.is_free()
         assert await new.take()
-        with pytest.raises(LeaseLostError):
-            await old.write(position=2)
+        attempts = await asyncio.gather(old.write(), old.write(position=2), return_exceptions=True)  # a beat and a save
+        assert list(map(type, attempts)) == [LeaseLostError] * 2 and not old.is_fresh
         assert (await store.record("role"))[0]["position"] == 1
 
         before, after = (entry(0.0, Kind.MESSAGE, "t", b"1", number) for number in (1, 2))
