@@ -81,6 +81,9 @@ class Cluster:
                 yield client
             except distributed.KilledWorker:
                 raise KalmixError("one task killed several Dask workers; they may be short of memory") from None
+            except KeyboardInterrupt:
+                logging.disable()  # or Dask reports each task that it was waiting for
+                raise
 
     @contextmanager
     def mapper(self) -> Iterator[Map]:
