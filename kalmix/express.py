@@ -7,11 +7,12 @@ import math
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
 from kalmix.adapters.tables import Record
-from kalmix.engine.estimator import SLOT, TIME, Choice, Floats, Shape
+from kalmix.engine.estimator import SLOT, TIME, Choice, Floats, Shape, leaves
 from kalmix.engine.inbox import ANY_SENSOR, UNKNOWN
 from kalmix.intake.cells import NumberReader, Reader, TimeReader
 from kalmix.pipeline import Pipeline
@@ -52,9 +53,20 @@ class Express:
             "".join(dtype[name].base.char * (dtype[name].itemsize // 8) for name in dtype.names or ()).replace("l", "q")
         ).pack_into
         self._reason = (dtype.names or ()).index("reason")
-        envelope = f"'time': row[{TIME}], 'pipeline': {pipeline.name!r}, 'key': key, 'seq': seq"
+        self._builder = lru_cache(_MOST_FORMS)(self._new_builder)
+        self._whole = self._builder(())
+
+    def _new_builder(self, gaps: tuple[int, ...]) -> Callable[..., Record] | None:
+        """For estimates with no value in those columns; or None if a field would then be only part there."""
+        layout: dict[str, Shape] = {}
+        for name, shape in self.pipeline.decisions.layout.items():
+            missing = [getattr(leaf, "column", leaf) in gaps for _, leaf in leaves(shape)]
+            if any(missing) != all(missing):
+                return None
+            layout |= {} if any(missing) else {name: shape}
+        envelope = f"'time': row[{TIME}], 'pipeline': {self.pipeline.name!r}, 'key': key, 'seq': seq"
         # One expression builds an estimate several times faster than a walk over its layout does.
-        self._build = eval(f"lambda row, key, seq: {{{envelope}, {_expression(pipeline.decisions.layout)[1:]}")
+        return eval(f"lambda row, key, seq: {{{envelope}, {_expression(layout)[1:]}")  # type: ignore[no-any-return]
 
     def _form(self, names: tuple[str, ...]) -> _Form | None:
         plan = self.pipeline.plan
@@ -112,13 +124,18 @@ class Express:
         return pipeline.estimator.feed(pipeline.keys)
 
     def plain_estimate(self, numbers: Floats, seq: int) -> Record | None:
-        """If the message was accepted, and its one estimate has every field and calls for no decision."""
+        """If the message was accepted, and its one estimate calls for no decision."""
         pipeline = self.pipeline
         if len(numbers) != 1 or self._inbox.words[self._reason]:
             return None
         (row,) = numbers.tolist()
-        if not (pipeline.decisions.leave_alone(row) and math.isfinite(sum(row[: pipeline.estimator.width]))):
+        if not pipeline.decisions.leave_alone(row):
             return None
-        estimate: Record = self._build(row, pipeline.keys.names[int(row[SLOT])], seq)
+        build = self._whole
+        if not math.isfinite(sum(shown := row[: pipeline.estimator.width])):
+            build = self._builder(tuple([column for column, number in enumerate(shown) if not math.isfinite(number)]))
+        if build is None:
+            return None
+        estimate = build(row, pipeline.keys.names[int(row[SLOT])], seq)
         pipeline.release_vacant()
         return estimate

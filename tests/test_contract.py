@@ -166,3 +166,14 @@ def test_names_that_look_like_code_stay_text():
         {"likelihood_ratio": 3}
     )
     assert (estimate["pipeline"], list(estimate["posterior"])) == ("'\\", names)
+
+
+def test_one_message_at_a_time_to_named_pipelines_gives_what_a_batch_gives():
+    config = {"pipelines": {kind: {"kind": kind, **own} for kind, (own, _) in STREAMS.items()}}
+    streams = [[message | {"pipeline": kind, "message_id": None} for message in stream(kind, 150)] for kind in STREAMS]
+    messages = [
+        {k: v for k, v in each.items() if v is not None} for turn in zip(*streams, strict=True) for each in turn
+    ]
+    single, batched = Engine(config), Engine(config)
+    assert feed_all(single, messages) == list(map(json.loads, in_batches(batched, messages, 64).splitlines()))
+    assert single.tally == batched.tally
