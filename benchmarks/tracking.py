@@ -36,29 +36,45 @@ def write_log(path, count):
     return path
 
 
-def cpp_microseconds(folder):
+def cpp_timer(folder):
+    """Gives a function that runs the C++ once, for its microseconds a message."""
     table = workload.columns(2000, 1)
     np.column_stack([table[name] for name in workload.READINGS]).tofile(folder / "scans.bin")
     flags = ["-O3", "-march=native", "-DNDEBUG", "-I/usr/include/eigen3"]
     run("g++", *flags, HERE / "eigen_imm.cpp", "-o", folder / "eigen")
-    runs = [subprocess.check_output([folder / "eigen", folder / "scans.bin"]).split() for _ in range(3)]
     ours = engine().feed_table(table)
-    assert np.allclose([ours["x"][-1], ours["y"][-1]], [float(word) for word in runs[0][1:]], atol=1e-4)
-    return min(float(words[0]) for words in runs)
+
+    def microseconds():
+        cost, *place = map(float, subprocess.check_output([folder / "eigen", folder / "scans.bin"]).split())
+        assert np.allclose([ours["x"][-1], ours["y"][-1]], place, atol=1e-4)
+        return cost
+
+    return microseconds
+
+
+def in_turns(*timers, turns=15):
+    """The least of each. They alternate, so that a machine whose speed drifts treats them alike."""
+    return [min(own) for own in zip(*([timer() for timer in timers] for _ in range(turns)), strict=True)]
+
+
+def timer_of(work, count):
+    return lambda: best_of(work, engine, repeats=1) / count * 1e6
 
 
 def library(folder):
-    cpp = cpp_microseconds(folder)
+    cpp = cpp_timer(folder)
     cases = (("1,000 keys", 1_000_000, KEYS, 2), ("one key", 300_000, 1, 1), ("10,000 rows", 10_000, KEYS, None))
     for what, count, keys, target in cases:
         table = workload.columns(count, keys)
-        ours = best_of(lambda fresh, table=table: fresh.feed_table(table), engine, repeats=5) / count * 1e6
-        against(f"feed_table, {what}", ours, "C++", cpp, target)
+        ours, theirs = in_turns(timer_of(lambda fresh, table=table: fresh.feed_table(table), count), cpp)
+        against(f"feed_table, {what}", ours, "C++", theirs, target)
 
     (pipeline,) = tomllib.loads(workload.CONFIG.read_text())["pipelines"].values()
     messages = workload.messages(5000, KEYS)
-    theirs = best_of(lambda _: deque(filterpy_replay.replay(pipeline, messages), 1), repeats=2) / len(messages) * 1e6
-    ours = best_of(lambda fresh: deque(map(fresh.feed, messages), 1), engine) / len(messages) * 1e6
+    works = (lambda fresh: map(fresh.feed, messages), lambda _: filterpy_replay.replay(pipeline, messages))
+    ours, theirs = in_turns(
+        *(timer_of(lambda e, work=work: deque(work(e), 1), len(messages)) for work in works), turns=5
+    )
     against("feed, one message a call", ours, "FilterPy", theirs, 60)
 
 
