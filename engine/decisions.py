@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from kalmix.engine.compiled.jit import kernel
+from kalmix.engine.compiled.jit import Direct, kernel
 from kalmix.engine.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Floats, Layout, Shape, Snapshot
 
 # An event's `ROW` is the index of the estimate that caused it.
@@ -34,20 +34,39 @@ class Alarm:
 
 
 @kernel
-def _latch(
-    estimates: Floats, rules: Floats, latches: Floats, ended: NDArray[np.bool_], first: int, flips: Floats
-) -> None:
-    """A rule is a column, a level, a clearing level and a sign. One with a sign of 0 fires when a count goes up."""
+def _decide(
+    estimates: Floats,
+    rules: Floats,
+    edges: Floats,
+    columns: tuple[int, ...],
+    latches: Floats,
+    out: Floats,
+    flips: Floats,
+) -> bool:
+    """Copy the estimates to `out` with their alarms and band. Returns whether any rule has flipped.
+
+    A rule is a column, a level, a clearing level and a sign. One with a sign of 0 fires when a count goes up.
+    """
+    (width, banded, status, ended), flipped = columns, False
     for row in range(len(estimates)):
-        slot = int(estimates[row, SLOT])
+        estimate, slot = estimates[row], int(estimates[row, SLOT])
+        for column in range(width):
+            out[row, column] = estimate[column]
+        if banded >= 0:
+            band = 0
+            while band < len(edges) and edges[band] <= estimate[banded]:
+                band += 1
+            out[row, -1] = math.nan if math.isnan(estimate[banded]) else band
         for rule in range(len(rules)):
-            value, sign, was = estimates[row, int(rules[rule, 0])], rules[rule, 3], latches[slot, rule]
+            value, sign, was = estimate[int(rules[rule, 0])], rules[rule, 3], latches[slot, rule]
             if sign == 0.0:
                 now = max(was, value)
             else:
                 holds = not sign * value <= sign * rules[rule, 2] if was else sign * value > sign * rules[rule, 1]
-                now = estimates[row, first + rule] = 1.0 if holds and not ended[row] else 0.0
+                now = out[row, width + rule] = 1.0 if holds and (status < 0 or estimate[status] != ended) else 0.0
             latches[slot, rule], flips[row, rule] = now, now - was
+            flipped |= now != was
+    return flipped
 
 
 class Decisions:
@@ -60,8 +79,12 @@ class Decisions:
         changes: tuple[int, int] | None,  # the columns of a count of changes, and of the figure that changed
         sensors: Sequence[str] | None,  # of a tracker, whose estimates end with news of their fit
     ) -> None:
-        self._width, self._bands, self._alarms, self._sensors = width, bands, alarms, sensors
-        self._status = layout.get("status")
+        self._width, self._decided_width, self._sensors = width, width + len(alarms) + bool(bands), sensors
+        status = layout.get("status")
+        ended = (status.column, status.options.index("ended")) if isinstance(status, Choice) else (-1, -1)
+        self._columns = (width, bands.column if bands else -1, *ended)
+        self._edges, self._kernel = np.array(bands.edges if bands else (), float), Direct(_decide)
+        self._decides = bool(bands or alarms or changes)
         self._names = [*(alarm.name for alarm in alarms), *["change"] * bool(changes)]
         rules = [(alarm.column, alarm.level, alarm.clear, alarm.sign) for alarm in alarms]
         self._rules = np.array(rules + ([(changes[0], 0, 0, 0)] if changes else []), float).reshape(-1, 4)
@@ -76,9 +99,18 @@ class Decisions:
         if sensors:
             self.event_layout["sensor"] = Choice(SENSOR, tuple(sensors))
 
-    def leave_alone(self, estimate: list[float]) -> bool:
-        """Whether `decide` would add nothing to it."""
-        return not (self._bands or self._names or (self._sensors and estimate[self._width] >= 0))
+    def uneventful(self, estimate: Floats, slots: int) -> list[float] | None:
+        """What `decide` would make of one estimate; or None, with nothing changed, if it would raise an event."""
+        (row,) = estimate.tolist()
+        if self._sensors and row[self._width] >= 0:
+            return None
+        if not self._decides:
+            return row[: self._width]  # type: ignore[no-any-return]
+        decided, flips = self._apply(estimate, slots)
+        if flips is None:
+            return decided.tolist()[0]  # type: ignore[no-any-return]
+        self._latches[int(row[SLOT])] -= flips[0]
+        return None
 
     def decide(self, estimates: Floats, slots: int) -> tuple[Floats, Floats | None]:
         """The estimates with their decisions and without private columns, and any events."""
@@ -87,33 +119,28 @@ class Decisions:
             rows = np.flatnonzero(~np.isnan(news))
             sensor, active, value = estimates[rows, self._width :].T
             found.append(np.array([rows, np.full(len(rows), len(self._names)), active, value, sensor]))
-        estimates = estimates[:, : self._width]
-        if self._bands or self._alarms:
-            estimates = np.hstack([estimates, np.empty((len(estimates), len(self._alarms) + bool(self._bands)))])
-        if self._bands:
-            figure = estimates[:, self._bands.column]
-            estimates[:, -1] = np.where(np.isnan(figure), np.nan, np.searchsorted(self._bands.edges, figure, "right"))
-        if len(self._rules):
-            flips = self._flips(estimates, slots)
+        estimates, flips = self._apply(estimates, slots) if self._decides else (estimates[:, : self._width], None)
+        if flips is not None:
             rows, rules = np.nonzero(flips)
             values = estimates[rows, self._shown[rules]]
             found.append(np.array([rows, rules, flips[rows, rules] > 0, values, np.full(len(rows), math.nan)]))
-        if not found or not (parts := np.hstack(found)).size:
+        if not found:
             return estimates, None
+        parts = np.hstack(found)
         parts = parts[:, np.argsort(parts[0], kind="stable")]
         events = np.empty((parts.shape[1], SENSOR + 1))
         events[:, :NAME], events[:, NAME:] = estimates[parts[0].astype(int), : TIME + 1], parts[1:].T
         events[:, ROW] = parts[0]
         return estimates, events
 
-    def _flips(self, estimates: Floats, slots: int) -> Floats:
+    def _apply(self, estimates: Floats, slots: int) -> tuple[Floats, Floats | None]:
         if len(self._latches) < slots:
             self._latches = np.vstack([self._latches, np.zeros((2 * slots - len(self._latches), len(self._rules)))])
-        ended, flips = np.zeros(len(estimates), bool), np.empty((len(estimates), len(self._rules)))
-        if isinstance(self._status, Choice):
-            ended = estimates[:, self._status.column] == self._status.options.index("ended")
-        _latch(np.ascontiguousarray(estimates), self._rules, self._latches, ended, self._width, flips)
-        return flips
+        out, flips = np.empty((len(estimates), self._decided_width)), np.empty((len(estimates), len(self._rules)))
+        flipped = self._kernel.call(
+            np.ascontiguousarray(estimates), self._rules, self._edges, self._columns, self._latches, out, flips
+        )
+        return out, flips if flipped else None
 
     def release(self, slots: list[int]) -> None:
         if slots and len(self._latches):

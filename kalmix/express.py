@@ -124,16 +124,15 @@ class Express:
         return pipeline.estimator.feed(pipeline.keys)
 
     def plain_estimate(self, numbers: Floats, seq: int) -> Record | None:
-        """If the message was accepted, and its one estimate calls for no decision."""
+        """If the message was accepted, and its one estimate raises no event."""
         pipeline = self.pipeline
         if len(numbers) != 1 or self._inbox.words[self._reason]:
             return None
-        (row,) = numbers.tolist()
-        if not pipeline.decisions.leave_alone(row):
+        if (row := pipeline.decisions.uneventful(numbers, pipeline.keys.slots)) is None:
             return None
         build = self._whole
-        if not math.isfinite(sum(shown := row[: pipeline.estimator.width])):
-            build = self._builder(tuple([column for column, number in enumerate(shown) if not math.isfinite(number)]))
+        if not math.isfinite(sum(row)):
+            build = self._builder(tuple([column for column, number in enumerate(row) if not math.isfinite(number)]))
         if build is None:
             return None
         estimate = build(row, pipeline.keys.names[int(row[SLOT])], seq)

@@ -74,7 +74,8 @@ class Summary:
     def _categorical(self, p: Floats, tally: Floats, baseline: Floats) -> Figures:
         strength = sum(p[1:], p[0])
         means = dict(zip(self._prior, p / strength, strict=True))
-        bounds = (list(quantiles(own, strength - own, self._levels[:2]).T) for own in p)
+        ends = quantiles(p.ravel(), (strength - p).ravel(), self._levels[:2]).reshape(*p.shape, 2)
+        bounds = (list(own.T) for own in ends)
         return {"mean": means, "interval": dict(zip(self._prior, bounds, strict=True)), "predictive": means}
 
     def _rate(self, p: Floats, tally: Floats, baseline: Floats) -> Figures:
