@@ -59,7 +59,6 @@ class Engine:
         chained = {*self._followers, *self._followers.values()}
         plain = {name: each for name, each in self.pipelines.items() if each.reads_plainly and name not in chained}
         self._expresses = {name: Express(pipeline) for name, pipeline in plain.items()}
-        self._only_express = next(iter(self._expresses.values()), None) if len(self.pipelines) == 1 else None
         self.route = self._router.route
         self.subscribes_to = self._router.subscribes_to
 
@@ -85,8 +84,11 @@ class Engine:
 
     def feed(self, message: Mapping[str, Any]) -> list[dict[str, Any]]:
         """The estimates that one message leads to, as they would be published."""
-        express = self._only_express or self._express_named_in(message)
-        if express and type(message) is dict and (numbers := express.take(message)) is not None:
+        if (
+            type(message) is dict
+            and (express := self._express_for(message))
+            and (numbers := express.take(message)) is not None
+        ):
             if estimate := express.plain_estimate(numbers, self.seq + 1):
                 self.seq += 1
                 self.tally.accepted += 1
@@ -101,8 +103,8 @@ class Engine:
             batch = Batch(Records([]), unreadable=[Rejection(Reason.MALFORMED, "not a mapping", "", message)])
         return list(map(orjson.loads, self._json.lines(self.process(batch).estimates)))
 
-    def _express_named_in(self, message: object) -> Express | None:
-        name = message.get("pipeline") if type(message) is dict else None
+    def _express_for(self, message: dict[str, Any]) -> Express | None:
+        name = next(iter(self.pipelines)) if len(self.pipelines) == 1 else message.get("pipeline")
         return self._expresses.get(name) if isinstance(name, str) else None
 
     def feed_table(self, columns: Any, pipeline: str | None = None) -> dict[str, NDArray[Any]]:
@@ -181,7 +183,7 @@ class Engine:
             pipeline.is_split = name not in partitioning.whole
             pipeline.is_elsewhere = not (pipeline.is_split or is_own(""))
             pipeline.keys.keep_to(is_own)
-        self._expresses, self._only_express = {}, None
+        self._expresses = {}
 
     def times(self, batch: Batch) -> Floats:
         """Each message's own time in seconds, or NaN."""

@@ -54,7 +54,6 @@ class Express:
         ).pack_into
         self._reason = (dtype.names or ()).index("reason")
         self._builder = lru_cache(_MOST_FORMS)(self._new_builder)
-        self._whole = self._builder(())
 
     def _new_builder(self, gaps: tuple[int, ...]) -> Callable[..., Record] | None:
         """For estimates with no value in those columns; or None if a field would then be only part there."""
@@ -130,10 +129,10 @@ class Express:
             return None
         if (row := pipeline.decisions.uneventful(numbers, pipeline.keys.slots)) is None:
             return None
-        build = self._whole
+        gaps: tuple[int, ...] = ()
         if not math.isfinite(sum(row)):
-            build = self._builder(tuple([column for column, number in enumerate(row) if not math.isfinite(number)]))
-        if build is None:
+            gaps = tuple([column for column, number in enumerate(row) if not math.isfinite(number)])
+        if (build := self._builder(gaps)) is None:
             return None
         estimate = build(row, pipeline.keys.names[int(row[SLOT])], seq)
         pipeline.release_vacant()
