@@ -1,11 +1,11 @@
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 RUN pip install --no-cache-dir uv
 WORKDIR /src
 COPY . .
 ENV UV_PROJECT_ENVIRONMENT=/opt/kalmix UV_PYTHON_DOWNLOADS=never
 RUN uv sync --locked --no-dev --extra nats --no-editable --no-cache
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 RUN useradd --uid 10001 --user-group --no-create-home kalmix \
     && install -d -o kalmix -g kalmix /var/lib/kalmix /var/cache/kalmix
 COPY --from=build /opt/kalmix /opt/kalmix

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import nats
@@ -18,8 +18,7 @@ from nats.js import api, errors
 from kalmix.adapters.errors import KalmixError
 
 log = logging.getLogger("kalmix")
-Answer = TypeVar("Answer")
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 TRANSIENT = (NatsError, TimeoutError, OSError)
 _TIMEOUT, _PAUSE = 2.0, 0.1
@@ -44,7 +43,7 @@ def _credentials(servers: Sequence[str]) -> dict[str, str]:
     return {}
 
 
-async def insist(what: str, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
+async def insist[Answer](what: str, attempt: Callable[[], Awaitable[Answer]]) -> Answer:
     """Try until it works, as it will once the servers have chosen a new leader."""
     failures = 0
     while True:
@@ -63,7 +62,7 @@ class JetStream:
         self._records: Any = None
 
     @classmethod
-    async def connect(cls, servers: Sequence[str], name: str) -> "JetStream":
+    async def connect(cls, servers: Sequence[str], name: str) -> JetStream:
         complaints: set[str] = set()
         client = None
 
@@ -77,7 +76,7 @@ class JetStream:
         patient = {"max_reconnect_attempts": -1, "reconnect_time_wait": 0.2, "ping_interval": 2}
         try:
             client = await nats.connect(list(servers), error_cb=complain, **patient, **_credentials(servers))
-        except (NatsError, ValueError):  # whose message could repeat a password
+        except NatsError, ValueError:  # whose message could repeat a password
             raise KalmixError(
                 "--nats must be nats://HOST[:PORT] or tls://HOST[:PORT], or several with commas"
             ) from None

@@ -19,8 +19,8 @@ from kalmix.engine.compiled.jit import inline, kernel
 from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import TIME, Choice, Floats, Layout, Shape
 
-Bytes = NDArray[np.uint8]
-Ints = NDArray[np.int64]
+type Bytes = NDArray[np.uint8]
+type Ints = NDArray[np.int64]
 
 _KEY, _SEQ, _NOTHING = -1, -2, -3  # what follows a piece of text, if not a column's number
 _BLOCK = 32  # bytes copied at once; every buffer has this much to spare at its end

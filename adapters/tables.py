@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from kalmix.engine.reasons import Reason
 
-Cells = Sequence[Any] | NDArray[Any]
-Record = dict[str, Any]
-Indexes = NDArray[np.intp]
+type Cells = Sequence[Any] | NDArray[Any]
+type Record = dict[str, Any]
+type Indexes = NDArray[np.intp]
 
 
 def follow(record: Any, path: str) -> Any:
@@ -45,7 +45,7 @@ class Table(Protocol):
 
     def records(self) -> list[Record]: ...
 
-    def take(self, rows: Indexes | slice) -> "Table": ...
+    def take(self, rows: Indexes | slice) -> Table: ...
 
 
 class Records:
@@ -67,7 +67,7 @@ class Records:
     def records(self) -> list[Record]:
         return self._records
 
-    def take(self, rows: Indexes | slice) -> "Records":
+    def take(self, rows: Indexes | slice) -> Records:
         return Records(pick(self._records, rows), self.nan_is_absent)
 
 
@@ -88,7 +88,7 @@ class Columns:
     def records(self) -> list[Record]:
         return [dict(zip(self._columns, row, strict=True)) for row in zip(*self._columns.values(), strict=True)]
 
-    def take(self, rows: Indexes | slice) -> "Columns":
+    def take(self, rows: Indexes | slice) -> Columns:
         length = len(range(self._length)[rows] if isinstance(rows, slice) else rows)
         return Columns({name: pick(cells, rows) for name, cells in self._columns.items()}, length, self.nan_is_absent)
 
@@ -137,7 +137,7 @@ class Batch:
             return self.files[row] if self.lines is None else f"{self.files[row]}:{self.lines[row]}"
         return "" if self.topics is None else self.topics[row]
 
-    def take(self, rows: Indexes | slice) -> "Batch":
+    def take(self, rows: Indexes | slice) -> Batch:
         parts = (self.files, self.lines, self.topics, self.arrivals, self.stamps)
         files, lines, topics, arrivals, stamps = (None if part is None else pick(part, rows) for part in parts)
         return Batch(self.table.take(rows), files, lines, topics, arrivals, stamps=stamps)

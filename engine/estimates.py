@@ -19,7 +19,7 @@ class Estimates:
     keys: NDArray[np.object_]
     rows: NDArray[np.int64]  # of the messages that they answer
     seq: NDArray[np.int64]
-    events: "Estimates | None" = None  # their rows are indexes into these estimates, whose `seq` they share
+    events: Estimates | None = None  # their rows are indexes into these estimates, whose `seq` they share
     are_last: NDArray[np.bool_] | bool = False  # their keys have been forgotten
 
     def __len__(self) -> int:
@@ -32,11 +32,11 @@ class Estimates:
             return np.asarray(self.numbers[:, status.column] == status.options.index("ended"))
         return np.broadcast_to(self.are_last, len(self))
 
-    def copy(self) -> "Estimates":
+    def copy(self) -> Estimates:
         """One that stays good after its estimator is next called."""
         return replace(self, numbers=self.numbers.copy())
 
-    def take(self, rows: NDArray[np.intp]) -> "Estimates":
+    def take(self, rows: NDArray[np.intp]) -> Estimates:
         """Without events."""
         return Estimates(
             self.pipeline, self.layout, self.numbers.take(rows, 0), self.keys[rows], self.rows[rows], self.seq[rows]

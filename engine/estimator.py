@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Snapshot = dict[str, NDArray[Any]]
+type Floats = NDArray[np.float64]
+type Snapshot = dict[str, NDArray[Any]]
 
 # An estimator answers with a matrix, a row an estimate. It starts with these columns; its layout names the others.
 ROW, SLOT, TIME, FIRST_COLUMN = 0, 1, 2, 3
@@ -22,8 +22,8 @@ class Choice:
     options: tuple[str | bool, ...]
 
 
-Shape = int | Choice | list["Shape"] | Mapping[str, "Shape"]
-Layout = Mapping[str, Shape]  # an estimate's fields, with a column at each leaf. A field that is NaN is left out
+type Shape = int | Choice | list[Shape] | Mapping[str, Shape]
+type Layout = Mapping[str, Shape]  # an estimate's fields, with a column at each leaf. A field that is NaN is left out
 
 
 def leaves(shape: Shape, path: str = "") -> Iterator[tuple[str, int | Choice]]:

@@ -109,7 +109,7 @@ class Inbox:
     def fields_of(self, sensor: int) -> Sequence[Field]:
         return self._sensors[sensor]
 
-    def twin(self) -> "Inbox":
+    def twin(self) -> Inbox:
         """For messages that the estimator makes itself."""
         twin = Inbox(self._sensors, self.columns, guess_time_unit=False, needs_time=True)
         twin.expect()

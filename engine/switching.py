@@ -23,20 +23,20 @@ class Switching:
     interval: float = 0.0
 
     @classmethod
-    def from_durations(cls, durations: Sequence[float]) -> "Switching":
+    def from_durations(cls, durations: Sequence[float]) -> Switching:
         count = len(durations)
         shares = (1 - np.eye(count)) / (count - 1) - np.eye(count) if count > 1 else np.zeros((1, 1))
         return cls(shares / np.array(durations)[:, None])
 
     @classmethod
-    def from_matrix(cls, rows: Sequence[Sequence[float]], interval: float) -> "Switching":
+    def from_matrix(cls, rows: Sequence[Sequence[float]], interval: float) -> Switching:
         matrix = np.array(rows, float)
         matrix /= matrix.sum(axis=1, keepdims=True)
         return cls(np.array([_nearest_rates(row, i) for i, row in enumerate(_logarithm(matrix))]) / interval,
                    matrix, interval)  # fmt: skip
 
     @classmethod
-    def toward(cls, prior: Sequence[float], half_life: float) -> "Switching":
+    def toward(cls, prior: Sequence[float], half_life: float) -> Switching:
         return cls((np.array(prior) / sum(prior) - np.eye(len(prior))) * np.log(2) / half_life)
 
     def write(self, fields: Any) -> None:

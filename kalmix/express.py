@@ -116,7 +116,7 @@ class Express:
             sensor = ANY_SENSOR if named is None else pipeline.sensors[named]
             if sensor == UNKNOWN or (slot := pipeline.keys[key]) == UNKNOWN:
                 return None
-        except (OverflowError, TypeError):
+        except OverflowError, TypeError:
             return None
         self._pack(self._inbox.open_one(), 0, *form.spread((*cells, math.nan, 0, slot, sensor)))
         self._inbox.screen()

@@ -20,7 +20,7 @@ from kalmix.intake.cells import as_text
 from kalmix.outcome import Outcome
 from kalmix.pipeline import Address, Pipeline
 
-Route = tuple[
+type Route = tuple[
     Indexes | None, Sequence[Address] | None
 ]  # the rows of a batch that are for a pipeline, and their addresses
 NO_ROUTE: Route = np.empty(0, np.intp), None

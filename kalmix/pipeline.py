@@ -26,7 +26,7 @@ from kalmix.kinds import build
 from kalmix.kinds.decisions import decisions_for
 from kalmix.share import ScannedError
 
-Address = tuple[int, str]  # the sensor and the key that a topic implies
+type Address = tuple[int, str]  # the sensor and the key that a topic implies
 
 
 def _read(table: View, column: Column) -> Floats | None:

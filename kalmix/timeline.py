@@ -16,8 +16,8 @@ import orjson
 from kalmix.adapters.tables import Batch, Records, Rejection
 from kalmix.engine.estimator import Floats
 
-Times = Callable[[Batch], Floats]
-Row = tuple[Any, ...]  # the time to place it at, its record, file, line, topic and stamp, and whether NaN is absent
+type Times = Callable[[Batch], Floats]
+type Row = tuple[Any, ...]  # the time to place it at, its record, file, line, topic and stamp; whether NaN is absent
 
 _ROWS = 2048
 _LONGEST_WAIT = 10.0  # seconds of the wall clock, so that a gap or a wild time does not stall a paced replay

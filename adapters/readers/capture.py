@@ -23,7 +23,7 @@ def is_capture(record: Record) -> bool:
 def _received(stamp: Any) -> float:
     try:  # some versions print a Z before the offset
         return datetime.fromisoformat(stamp.replace("Z+", "+").replace("Z-", "-")).timestamp()
-    except (AttributeError, ValueError):
+    except AttributeError, ValueError:
         return float(stamp) if isinstance(stamp, int | float) else math.nan
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import platformdirs
@@ -16,8 +16,6 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 from kalmix.engine.compiled.lanes import WIDTH
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels never allocate, so they need no reference counts; numpy's error model drops the zero-division checks.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -65,7 +63,7 @@ class _PartCompiler(Compiler):
         return super().compile_extra(function)
 
 
-def _compiled(function: Function, **options: Any) -> Function:
+def _compiled[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     dispatcher = numba.njit(**options)(function)
     resolve = dispatcher.get_call_template
     # Otherwise numba compiles a callee again for each constant that it is called with.
@@ -81,7 +79,7 @@ class _Cache(FunctionCache):
         return self._load_overload(signature, context)
 
 
-def _cached(function: Function, options: dict[str, Any]) -> Function:
+def _cached[Function: Callable[..., Any]](function: Function, options: dict[str, Any]) -> Function:
     theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE  # read once, as the function is decorated
     dispatcher: Any = _compiled(function, **options)
     with suppress(RuntimeError):  # nowhere is writable: compile at each start
@@ -107,7 +105,7 @@ def announce_compiling(say: Callable[[], object]) -> None:
     event.register("numba:compile", Once())
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """An entry point that Python calls."""
     return _cached(function, {**_OPTIONS, "no_cfunc_wrapper": True})
 
@@ -124,11 +122,11 @@ class Direct:
         return self.call(*arguments)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """A small function that only kernels call."""
     return _compiled(function, forceinline=True, pipeline_class=_PartCompiler, **_INTERNAL)
 
 
-def routine(function: Function) -> Function:
+def routine[Function: Callable[..., Any]](function: Function) -> Function:
     """A large function that only kernels call."""
     return _compiled(function, forceinline=False, pipeline_class=_PartCompiler, **_INTERNAL)  # or it is inherited

@@ -6,7 +6,7 @@ from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.lanes import Number
 from kalmix.engine.compiled.struct import Ref
 
-Vector = tuple[Number, Number, Number]
+type Vector = tuple[Number, Number, Number]
 
 
 @inline

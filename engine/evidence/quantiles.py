@@ -22,8 +22,8 @@ _FEW = 32
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 _LEVELS, _WEIGHTS = special.ndtr(_NODES), _WEIGHTS / _WEIGHTS.sum()
 
-Rows = NDArray[np.int64]
-Cumulants = tuple[float, float, float, float, float, float]
+type Rows = NDArray[np.int64]
+type Cumulants = tuple[float, float, float, float, float, float]
 
 
 @inline

@@ -13,7 +13,7 @@ from kalmix.engine.evidence.beliefs import Columns
 from kalmix.engine.evidence.families import CATEGORICAL, MEAN, PROPORTION, RATE
 from kalmix.engine.evidence.quantiles import beta_exceeds, quantiles
 
-Figures = dict[str, Any]  # columns, nested as in the estimate
+type Figures = dict[str, Any]  # columns, nested as in the estimate
 _TAIL = 0.025
 _MOST_LOG = 690.0
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from kalmix.engine.estimator import Floats
 
-Tree = int | Sequence["Tree"]  # a class, or a pair of trees
-Split = tuple[frozenset[int], frozenset[int]]
+type Tree = int | Sequence[Tree]  # a class, or a pair of trees
+type Split = tuple[frozenset[int], frozenset[int]]
 
 
 def random_tree(classes: Sequence[int], rng: np.random.Generator) -> Tree:

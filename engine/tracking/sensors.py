@@ -14,7 +14,7 @@ from kalmix.engine.tracking.spec import AZIMUTH, ELEVATION, RANGE, RANGE_RATE, R
 _TINY = 1e-18  # square metres added to a squared distance, so that a target on a sensor divides by no zero
 _CURVATURE = 2.0  # four times the second-order term, because the error is much the same from one reading to the next
 
-Spread = tuple[Number, Number, Number, Number, Number, Number]  # a position's covariance: xx, xy, xz, yy, yz, zz
+type Spread = tuple[Number, Number, Number, Number, Number, Number]  # a position's covariance: xx, xy, xz, yy, yz, zz
 
 
 @inline

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-Point = tuple[float, float, float]
+type Point = tuple[float, float, float]
 
 
 class Motion(IntEnum):

@@ -144,7 +144,7 @@ class Tracker:
         )
         return np.hstack([estimates[:, :own], *chosen, estimates[:, own:news]])
 
-    def _scanner(self) -> "Scanner":
+    def _scanner(self) -> Scanner:
         if self._scans is None:  # only now, because it needs much of scipy
             from kalmix.engine.tracking.scans.scanner import Scanner
 

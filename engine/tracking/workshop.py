@@ -22,8 +22,8 @@ from kalmix.engine.tracking.looks import clear, has, read_look
 from kalmix.engine.tracking.sensors import linearise, spread_of
 from kalmix.engine.tracking.spec import RANGE, READINGS, VX
 
-States = NDArray[Any]
-Indexes = NDArray[np.intp]
+type States = NDArray[Any]
+type Indexes = NDArray[np.intp]
 
 
 @dataclass(frozen=True)

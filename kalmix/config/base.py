@@ -40,7 +40,7 @@ Template = Annotated[str, AfterValidator(_checked_template)]
 def _checked_zone(zone: str) -> str:
     try:
         ZoneInfo(zone)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError(f"unknown time zone; {nearest(zone, sorted(available_timezones()))}") from None
     return zone
 
@@ -106,7 +106,7 @@ class PipelineBase(Section):
     sensors: Mapping[str, SensorBase] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _check_fields(self) -> "PipelineBase":
+    def _check_fields(self) -> PipelineBase:
         owners = {"fields": self.fields} | {f"sensors.{name}.fields": s.fields for name, s in self.sensors.items()}
         if reserved := {"change", "misfit"} & set(self.alarms):
             raise EntryError(f"alarms.{reserved.pop()}", "that is the name of a built-in event; choose another")

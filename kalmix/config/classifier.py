@@ -55,7 +55,7 @@ class ClassifierPipeline(EvidenceBase):
         return super().essence() | own | {"a learning_rate": self.learning_rate is not None}
 
     @model_validator(mode="after")
-    def _check_names(self) -> "ClassifierPipeline":
+    def _check_names(self) -> ClassifierPipeline:
         for entry in ("features", "classes", "learner"):
             name, count = Counter(name.strip().lower() for name in getattr(self, entry)).most_common(1)[0]
             if count > 1:

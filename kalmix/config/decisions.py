@@ -13,7 +13,7 @@ class Bands(Section):
     edges: list[Number] = Field([0.1, 1 / 3, 2 / 3, 0.9])
 
     @model_validator(mode="after")
-    def _check_edges(self) -> "Bands":
+    def _check_edges(self) -> Bands:
         if len(self.edges) != len(self.names) - 1 or any(a >= b for a, b in pairwise(self.edges)):
             raise EntryError("edges", f"needs {len(self.names) - 1} rising numbers, one between each two `names`")
         return self
@@ -26,7 +26,7 @@ class Alarm(Section):
     clear: Number | None = None
 
     @model_validator(mode="after")
-    def _check_levels(self) -> "Alarm":
+    def _check_levels(self) -> Alarm:
         if (self.above is None) == (self.below is None):
             raise ValueError("give one of `above` and `below`")
         level, clear, sign = self.levels()

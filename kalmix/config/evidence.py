@@ -26,7 +26,7 @@ class EvidenceBase(PipelineBase):
     home_assistant: bool = False
 
     @model_validator(mode="after")
-    def _check_topic(self) -> "EvidenceBase":
+    def _check_topic(self) -> EvidenceBase:
         if self.home_assistant and self.publish_batch:
             raise EntryError("publish_batch", "cannot go with `home_assistant`, which reads one estimate at a time")
         if self.home_assistant and "{key}" not in self.template(""):
@@ -58,7 +58,7 @@ class BetaPrior(_Prior):
     strength: Positive = 2.0
 
     @model_validator(mode="after")
-    def _check(self) -> "BetaPrior":
+    def _check(self) -> BetaPrior:
         self._require_one_form(("alpha", "beta"), ("mean", "strength"))
         return self
 
@@ -100,7 +100,7 @@ class CategoricalPipeline(ConjugateBase):
         return {name: count * scale for name, count in self.prior.items()}
 
     @model_validator(mode="after")
-    def _check_names(self) -> "CategoricalPipeline":
+    def _check_names(self) -> CategoricalPipeline:
         if len({name.strip().lower() for name in self.prior}) < len(self.prior):
             raise EntryError("prior", "has two categories that differ only in letter case")
         return self
@@ -113,7 +113,7 @@ class GammaPrior(_Prior):
     strength: Positive = 1.0
 
     @model_validator(mode="after")
-    def _check(self) -> "GammaPrior":
+    def _check(self) -> GammaPrior:
         self._require_one_form(("shape", "rate"), ("mean", "strength"))
         return self
 
@@ -145,7 +145,7 @@ class RatePipeline(ConjugateBase):
         return super().essence() | {"per": self.per}
 
     @model_validator(mode="after")
-    def _check_unit(self) -> "RatePipeline":
+    def _check_unit(self) -> RatePipeline:
         if self.reads == "counts" and "per" in self.model_fields_set:
             raise EntryError(
                 "per", 'is for `reads = "events"` or "counter"; counts are per unit of your own `exposure`'
@@ -163,7 +163,7 @@ class NormalPrior(_Prior):
     sigma: Positive = 1.0
 
     @model_validator(mode="after")
-    def _check(self) -> "NormalPrior":
+    def _check(self) -> NormalPrior:
         self._require_one_form(("mu", "kappa", "alpha", "beta"), ("mean", "strength", "sigma"))
         return self
 

@@ -28,7 +28,7 @@ class EvidenceSensor(SensorBase):
     independent_after: Annotated[float, Field(ge=0, le=1e15)] | None = None
 
     @model_validator(mode="after")
-    def _check_form(self) -> "EvidenceSensor":
+    def _check_form(self) -> EvidenceSensor:
         if self.normal is not None and (self.likelihood or self.bins):
             raise EntryError("normal", "give this or a `likelihood`, not both")
         if self.bins and (len(self.bins) != len(self.likelihood) - 1 or any(a >= b for a, b in pairwise(self.bins))):
@@ -63,7 +63,7 @@ class HypothesisPipeline(EvidenceBase):
         return super().essence() | {"hypotheses": sorted(self.prior)}
 
     @model_validator(mode="after")
-    def _check_hypotheses(self) -> "HypothesisPipeline":
+    def _check_hypotheses(self) -> HypothesisPipeline:
         if not math.isclose(total := sum(self.prior.values()), 1, abs_tol=0.011):
             raise EntryError("prior", f"sums to {total:g}, not 1")
         if (

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -36,7 +36,6 @@ PipelineConfig = (
     | LossPipeline
     | ClassifierPipeline
 )
-Model = TypeVar("Model", bound=Section)
 KINDS = [get_args(model.model_fields["kind"].annotation)[0] for model in get_args(PipelineConfig)]
 
 
@@ -58,7 +57,7 @@ class Config(Section):
         return [name for name in TopologicalSorter(leaders).static_order() if name in leaders]
 
     @model_validator(mode="after")
-    def _check_followers(self) -> "Config":
+    def _check_followers(self) -> Config:
         for name, pipeline in self.pipelines.items():
             if pipeline.follows is not None and pipeline.follows not in self.pipelines:
                 problem = f"unknown pipeline `{pipeline.follows}`; {nearest(pipeline.follows, self.pipelines)}"
@@ -75,7 +74,7 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_sources(self) -> "Config":
+    def _check_sources(self) -> Config:
         sensors = [sensor for pipeline in self.pipelines.values() for sensor in pipeline.sensors]
         for name, feed in self.sources.items():
             require_known(f"sources.{name}.pipeline", filter(None, [feed.pipeline]), self.pipelines, "pipeline")
@@ -83,7 +82,7 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
-    def _check_topics(self) -> "Config":
+    def _check_topics(self) -> Config:
         published = [self.topics.status, self.topics.rejects]
         for name, pipeline in self.pipelines.items():
             if not name or not name.isprintable() or set(name) & set("/+#{}"):
@@ -137,7 +136,7 @@ def _describe(error: Mapping[str, Any]) -> str:
     return f"{'.'.join(path)}: {problem}"
 
 
-def validated(model: type[Model], tables: Mapping[str, Any], source: str) -> Model:
+def validated[Model: Section](model: type[Model], tables: Mapping[str, Any], source: str) -> Model:
     try:
         return model.model_validate(dict(tables))
     except ValidationError as error:

@@ -55,7 +55,7 @@ class TrackSensor(SensorBase):
     bias: dict[str, Metres] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _check_geometry(self) -> "TrackSensor":
+    def _check_geometry(self) -> TrackSensor:
         if self.model == "geodetic" and (split := sorted({"lat", "lon"} & set(self.sigma))):
             raise EntryError(f"sigma.{split[0]}", "give one sigma for lat and lon, `horizontal`, in metres")
         require_known("sigma", self.sigma, SIGMAS[self.model], f"quantity for a {self.model} sensor")
@@ -107,7 +107,7 @@ class Transmitter(Section):
     publish: Template | None = None
 
     @model_validator(mode="after")
-    def _check_library(self) -> "Transmitter":
+    def _check_library(self) -> Transmitter:
         for name in ("carrier", "snr") if self.waveforms else ():
             if getattr(self, name) is None:
                 raise EntryError(name, "is missing; a waveform's noise depends on it")

@@ -32,7 +32,7 @@ class Mqtt(Section):
     key_file: str | None = None
 
     @model_validator(mode="after")
-    def _check_pair(self) -> "Mqtt":
+    def _check_pair(self) -> Mqtt:
         if self.key_file and not self.cert_file:
             raise EntryError("cert_file", "is missing; it goes with `key_file`")
         return self
@@ -52,7 +52,7 @@ class JetStream(Section):
     backlog_megabytes: float = Field(1000.0, ge=1, le=1e9)
 
     @model_validator(mode="after")
-    def _check_room(self) -> "JetStream":
+    def _check_room(self) -> JetStream:
         if self.backlog_megabytes < 8 * self.partitions:
             raise EntryError("backlog_megabytes", "needs at least 8 for each partition")
         return self
@@ -65,7 +65,7 @@ class Input(Section):
     columns: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")
-    def _check_encoding(self) -> "Input":
+    def _check_encoding(self) -> Input:
         try:
             "".encode(codecs.lookup(self.encoding).name)
         except LookupError:
@@ -82,7 +82,7 @@ class Feed(Section):
     key: str | None = None
 
     @model_validator(mode="after")
-    def _check_url(self) -> "Feed":
+    def _check_url(self) -> Feed:
         try:
             url = urlsplit(self.url)
             (url.hostname or "").encode("idna")

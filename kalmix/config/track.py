@@ -37,7 +37,7 @@ class Mode(Section):
         return Motion[self.model.upper()]
 
     @model_validator(mode="after")
-    def _check_turn(self) -> "Mode":
+    def _check_turn(self) -> Mode:
         for name, owner in (("turn_rate", "constant_turn"), ("turn_noise", "coordinated_turn")):
             if getattr(self, name) is not None and self.model != owner:
                 raise EntryError(name, f'is only for `model = "{owner}"`')
@@ -123,7 +123,7 @@ class TrackPipeline(PipelineBase):
         }
 
     @model_validator(mode="after")
-    def _check_modes(self) -> "TrackPipeline":
+    def _check_modes(self) -> TrackPipeline:
         modes = self.all_modes()
         for name, mode in modes.items():
             if self.dimensions == 1 and "turn" in mode.model:
@@ -146,7 +146,7 @@ class TrackPipeline(PipelineBase):
         return {each: settings.publish or f"kalmix/command/{name}/{as_level(each)}" for each, settings in own}
 
     @model_validator(mode="after")
-    def _check_transmitters(self) -> "TrackPipeline":
+    def _check_transmitters(self) -> TrackPipeline:
         owned: set[str] = set()
         for name, transmitter in self.transmitters.items():
             entry = f"transmitters.{name}.sensors"
@@ -158,7 +158,7 @@ class TrackPipeline(PipelineBase):
         return self
 
     @model_validator(mode="after")
-    def _check_frame(self) -> "TrackPipeline":
+    def _check_frame(self) -> TrackPipeline:
         for name, sensor in self.sensors.items():
             sensor.check_dimensions(f"sensors.{name}", self.dimensions)
         if self.dimensions == 1 and self.frame_origin():

@@ -88,7 +88,7 @@ def _estimate(payload: bytes) -> dict[str, Any] | None:
     """Anyone may publish to the broker, so not all that arrives is ours."""
     try:
         _summary(estimate := orjson.loads(payload))
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return None
     return dict(estimate)
 

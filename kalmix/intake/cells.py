@@ -73,7 +73,7 @@ class NumberReader:
             return ABSENT if is_null(cell) else self._other(cell)
         try:
             number = float(cell.replace("\u2212", "-") if isinstance(cell, str) else cell)
-        except (TypeError, OverflowError):
+        except TypeError, OverflowError:
             return BAD
         except ValueError:
             word = str(cell).strip()
@@ -93,7 +93,7 @@ class NumberReader:
                 numbers = np.array(cells, float)
             else:
                 return None
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             return None
         nans = np.count_nonzero(np.isnan(numbers))
         return numbers if not nans or nan_is_absent or nans == list(cells).count(None) else None
@@ -129,7 +129,7 @@ class TimeReader(NumberReader):
             return float(
                 (cell if cell.tzinfo else cell.replace(tzinfo=ZoneInfo(self.zone) if self.zone else UTC)).timestamp()
             )
-        except (ValueError, AttributeError, OverflowError, re.error):
+        except ValueError, AttributeError, OverflowError, re.error:
             return BAD
 
     def cell(self, cell: Any) -> float:
@@ -189,7 +189,7 @@ class WordReader:
         return _each(self, cells, nan_is_absent)
 
 
-Reader = NumberReader | WordReader
+type Reader = NumberReader | WordReader
 
 
 def _each(reader: Reader, cells: Cells, nan_is_absent: bool) -> Floats:

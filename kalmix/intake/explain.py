@@ -27,7 +27,7 @@ _IMPOSSIBLE = {
 def _shown(value: Any) -> str:
     try:
         return f"{value.item() if hasattr(value, 'item') else value!r:.60}"
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return "unprintable"
 
 

@@ -11,8 +11,8 @@ from kalmix.engine.reasons import Reason
 from kalmix.intake.cells import as_text
 from kalmix.intake.keys import LONGEST_KEY
 
-Name = tuple[str, int, str]  # key, sensor and id
-Marked = list[tuple[int, Name, int]]  # row, name and turn
+type Name = tuple[str, int, str]  # key, sensor and id
+type Marked = list[tuple[int, Name, int]]  # row, name and turn
 
 
 class MessageIds:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import Any, TypeVar
+from typing import Any
 
 from kalmix.config import evidence
 from kalmix.config.units import UNITS
@@ -16,10 +16,8 @@ MOST = 1e100
 _VALUE, _COUNT, _OUT_OF = range(3)
 _NOT_NEGATIVE = "cannot be negative"
 
-Meaning = TypeVar("Meaning")
 
-
-def by_word(meanings: Mapping[str, Meaning]) -> dict[str, Meaning]:
+def by_word[Meaning](meanings: Mapping[str, Meaning]) -> dict[str, Meaning]:
     """Under every word that people use for each: in any letter case, and `true`, `1`, `on` or `yes` alike."""
     own = {word.strip().lower(): meaning for word, meaning in meanings.items()}
     implied: dict[str, Meaning] = {}

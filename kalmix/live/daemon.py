@@ -23,7 +23,7 @@ from kalmix.live.sources import Source
 
 log = logging.getLogger("kalmix")
 
-Sink = Callable[[Sequence[Publication]], object]
+type Sink = Callable[[Sequence[Publication]], object]
 
 _POLL = 0.05  # seconds between looks at held estimates
 _TICK = 1.0

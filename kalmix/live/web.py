@@ -30,7 +30,7 @@ def listen(address: str | None) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host.strip("[]") or _LOOPBACK, int(port)), family=family)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise KalmixError("--http must be PORT, HOST:PORT or none") from None
     except OSError as error:
         raise KalmixError(f"cannot listen on {address}: {error.strerror}") from None

@@ -14,7 +14,7 @@ import orjson
 from kalmix.errors import KalmixError
 from kalmix.packing.symbols import Code, decode, encode
 
-Columns = dict[str, list[Any]]
+type Columns = dict[str, list[Any]]
 
 MOST_VALUES = 256
 MOST_MESSAGES = 5_000_000

@@ -9,7 +9,7 @@ import orjson
 from kalmix.adapters.journal import Entry
 from kalmix.errors import KalmixError
 
-Serial = tuple[int, int]  # the bridge's epoch, and its count of this partition's frames, from 0
+type Serial = tuple[int, int]  # the bridge's epoch, and its count of this partition's frames, from 0
 
 _ENTRY = struct.Struct("<dBHqII")  # time, kind, packet id, the whole delivery's digest, and two lengths
 

@@ -8,7 +8,7 @@ from kalmix.adapters.journal import Entry, Kind
 from kalmix.scale import frames
 from kalmix.scale.frames import Frame, Serial
 
-Identity = tuple[int, int]  # a delivery's packet id and digest
+type Identity = tuple[int, int]  # a delivery's packet id and digest
 
 _HEADER_BYTES = 4096
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from kalmix.errors import KalmixError, extra
 
-Map = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+type Map = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 _PATIENCE = 30  # seconds for a cluster to answer, and to have a worker
 

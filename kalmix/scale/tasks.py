@@ -13,5 +13,6 @@ async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
         for task in done:
             task.result()
     finally:
-        while pending := [task for task in tasks if task.cancel()]:  # Python 3.11's `wait_for` can swallow one
-            await asyncio.wait(pending, timeout=0.1)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

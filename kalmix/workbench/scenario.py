@@ -36,7 +36,7 @@ class Looks(Section):
     clutter: float = Field(0.0, ge=0, le=5000)
 
     @model_validator(mode="after")
-    def _check_clutter(self) -> "Looks":
+    def _check_clutter(self) -> Looks:
         if self.clutter and not self.scans:
             raise EntryError("clutter", "needs `scans = true`, because a false detection has no key")
         return self

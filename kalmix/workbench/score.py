@@ -18,7 +18,7 @@ from kalmix.engine.inbox import all_in_seconds
 from kalmix.errors import KalmixError
 from kalmix.intake.cells import FLAG, NumberReader, TimeReader, as_text, without_point
 
-Figures = dict[str, Any]
+type Figures = dict[str, Any]
 _NAMES = frozenset({"time", "key", "x", "y", "z", "lat", "lon", "label"})
 _MOST_MOMENTS = 2000  # at which GOSPA is taken
 

@@ -7,7 +7,7 @@ from kalmix.adapters.tables import Batch, Table
 from kalmix.core import Engine
 from kalmix.outcome import Outcome
 
-Values = dict[tuple[str, ...], Any]  # by path in the pipeline's table
+type Values = dict[tuple[str, ...], Any]  # by path in the pipeline's table
 
 
 def run_with(settings: dict[str, Any], values: Values, table: Table) -> Outcome:

@@ -33,7 +33,7 @@ class Clutter:
     def blind_rate(self) -> float:
         return self.slowest if self.rates >= _RATES else 0.0
 
-    def after_seeing(self, z: Floats, rates: Floats) -> "Clutter":
+    def after_seeing(self, z: Floats, rates: Floats) -> Clutter:
         low, high = self.low, self.high
         if len(z):
             low, high = np.fmin(low, np.fmin.reduce(z)), np.fmax(high, np.fmax.reduce(z))
@@ -41,7 +41,7 @@ class Clutter:
         slowest = float(rates.min(initial=self.slowest))
         return replace(self, scans=self.scans + 1, low=low, high=high, rates=self.rates + len(rates), slowest=slowest)
 
-    def with_points(self, places: Floats, owners: Floats, confirmed: Floats) -> "Clutter":
+    def with_points(self, places: Floats, owners: Floats, confirmed: Floats) -> Clutter:
         """Add this scan's, and drop those whose tracks have proved real."""
         new = np.zeros((len(places), 4))
         new[:, : places.shape[1]], new[:, 2], new[:, 3] = places, self.scans, owners

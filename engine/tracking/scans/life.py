@@ -16,7 +16,7 @@ from kalmix.engine.tracking.scans.sighting import Sighting, sight
 from kalmix.engine.tracking.spec import AZIMUTH, RANGE, RANGE_RATE, TrackSpec
 from kalmix.engine.tracking.workshop import Forecast, Indexes, States, Workshop
 
-Tracks = NDArray[Any]
+type Tracks = NDArray[Any]
 
 MOST_TRACKS = 30_000
 _BIRTHS = 0.002  # new targets a scan, over the sensor's whole view. With the next, one false track in 250,000 scans

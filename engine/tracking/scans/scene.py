@@ -52,7 +52,7 @@ class Scene:
     chains: tuple[Floats, ...]
 
     @classmethod
-    def empty(cls, state: Dtype, sensors: int, columns: int) -> "Scene":
+    def empty(cls, state: Dtype, sensors: int, columns: int) -> Scene:
         tracks, chains = np.zeros(0, track_dtype(sensors)), (np.zeros((0, VALUES + columns)),) * sensors
         return cls(-np.inf, np.zeros(0, state), tracks, np.full((sensors, 2), np.nan), (Clutter(),) * sensors, chains)
 
@@ -65,7 +65,7 @@ class Scene:
         return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Any]) -> "Scene":
+    def from_arrays(cls, arrays: dict[str, Any]) -> Scene:
         sensors = range(len(arrays["revisits"]))
         clutter = tuple(
             Clutter(*(arrays[f"{each.name} {sensor}"][()] for each in fields(Clutter))) for sensor in sensors
