@@ -91,6 +91,10 @@ class Reader:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
+    def copy_to(self, other: sqlite3.Connection) -> None:
+        """Page for page and in one step, so the copy is of one moment and keeps the file's settings."""
+        self._database.backup(other)
+
     def notes(self) -> dict[str, Any]:
         notes = {name: orjson.loads(text) for name, text in self._database.execute("SELECT * FROM notes")}
         if "client_id" not in notes:

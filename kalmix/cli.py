@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from kalmix.adapters.formats import Format
 from kalmix.errors import KalmixError
+from kalmix.files import STANDARD, config_files, refuse_overwriting, scenario_files
 from kalmix.scale.pool import Cluster
 
 app = typer.Typer(
@@ -41,6 +42,10 @@ def _mention_compiling(say: Callable[[str], object] = lambda text: print(text, f
     from kalmix.engine.compiled.jit import announce_compiling
 
     announce_compiling(lambda: say("Compiling for this config. This happens once, and takes up to 30 s."))
+
+
+def _remove_drafts_when_stopped() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def _start_logging(style: str | None) -> None:
@@ -109,6 +114,8 @@ def run(
     """Run the daemon: take messages from an MQTT broker and publish estimates."""
     from kalmix.live import service
 
+    state = state or service.default_state(config)
+    refuse_overwriting(output or [], config_files(config), state, follow or [])
     _start_logging(log_format)
     service.run(service.Options(config, broker, state, on_change, follow or [], output or [], http, tiles))
 
@@ -164,8 +171,9 @@ def replay(
     """Run recorded logs through the engine."""
     from kalmix.replay import Options, replay
 
+    refuse_overwriting([output or STANDARD, rejects, events], [*config_files(config), *inputs])
     _mention_compiling()
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts of outputs are removed
+    _remove_drafts_when_stopped()
     replay(
         Options(config, inputs, output, rejects, events, speed, log_format, order, smooth, Cluster(workers, scheduler))
     )
@@ -181,6 +189,7 @@ def check(
     """Validate a config, and show how the first messages of a log would be read."""
     from kalmix.config import load_config
 
+    refuse_overwriting([STANDARD], [*config_files(config), log])
     settings = load_config(config)
     if any(pipeline.alarms or pipeline.bands or pipeline.follows for pipeline in settings.pipelines.values()):
         from kalmix.core import Engine
@@ -203,16 +212,16 @@ def init(
     log_format: LogFormat = None,
 ) -> None:
     """Write a commented starter config for a log, and say what was guessed."""
+    from kalmix.adapters.output import open_output
     from kalmix.starter import starter
     from kalmix.summary import say
 
+    refuse_overwriting([output or STANDARD], [log])
     if output and output.exists():
         raise KalmixError(f"{output} exists already; choose another name")
     text, guesses = starter(log, log_format)
-    if output:
-        output.write_text(text, "utf-8")
-    else:
-        print(text, end="")
+    with open_output(output) as file:
+        file.write(text.encode())
     for guess in guesses if output or not sys.stdout.isatty() else ():
         say(guess)
 
@@ -235,6 +244,7 @@ def simulate(
     """Make messages from a scenario: into a log, live to a broker, or for Monte Carlo runs."""
     from kalmix.workbench import simulate
 
+    refuse_overwriting([STANDARD] if runs else [output or STANDARD, truth], scenario_files(scenario))
     _mention_compiling()
     simulate.main(
         simulate.Options(scenario, output, truth, broker, speed, runs, seed, waveform, Cluster(workers, scheduler))
@@ -252,6 +262,7 @@ def score(
 
     from kalmix.workbench.score import read_records, score
 
+    refuse_overwriting([STANDARD], [estimates, truth])
     print(json.dumps(score(read_records(estimates), read_records(truth) if truth else [], cutoff), indent=1))
 
 
@@ -266,6 +277,7 @@ def report(
     """Replay logs into one HTML file, with a time slider and scores."""
     from kalmix.view.report import report
 
+    refuse_overwriting([output], [*config_files(config), *inputs, truth])
     _mention_compiling()
     report(config, inputs, output, truth, tiles)
 
@@ -282,6 +294,7 @@ def fit(
     """Find the sigmas, noises, durations and biases, or the likelihoods, that explain a log best."""
     from kalmix.workbench.fit import fit
 
+    refuse_overwriting([output, STANDARD], [*config_files(config), *inputs])
     _mention_compiling()
     with Cluster(workers, scheduler).mapper() as spread:
         fit(config, inputs, output, label, spread)
@@ -300,6 +313,7 @@ def pack(
     """Code an evidence log in few bytes, without loss."""
     from kalmix.packing import commands
 
+    refuse_overwriting([output], [*config_files(config), log])
     commands.pack(config, log, output, coder == "huffman", log_format)
 
 
@@ -311,6 +325,7 @@ def unpack(
     """Write a packed log as JSON Lines."""
     from kalmix.packing import commands
 
+    refuse_overwriting([output or STANDARD], [packed])
     commands.unpack(packed, output)
 
 
@@ -329,6 +344,7 @@ def compile_kernels(configs: Annotated[list[Path], Argument(metavar="CONFIG...",
     """Fill the kernel cache for these configs and this processor, so that their first start is quick."""
     from kalmix.core import Engine
 
+    refuse_overwriting([STANDARD], [path for config in configs for path in config_files(config)])
     _mention_compiling()
     for config in configs:
         Engine.from_file(config).warm_up()
@@ -344,11 +360,25 @@ def export(
     from kalmix.adapters.output import open_output, require_json_lines
     from kalmix.live.recording import export
 
+    refuse_overwriting([output or STANDARD], [], state)
     require_json_lines(output)
-    if output and output.resolve().parent == state.resolve():
-        raise KalmixError("write the export outside the state folder")
     with open_output(output) as file:
         file.writelines(export(state))
+
+
+@app.command()
+def backup(
+    state: Annotated[Path, Argument(metavar="STATE", help="A daemon's state folder.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="A new or empty folder.")],
+) -> None:
+    """Copy a state folder and verify the copy, also while its daemon runs."""
+    from kalmix.adapters.backup import back_up
+
+    if output == STANDARD:
+        raise KalmixError("a backup is a folder, so it cannot go to standard output")
+    refuse_overwriting([output], [], state)
+    _remove_drafts_when_stopped()
+    print(f"{output} holds a verified backup. Journal entries: {back_up(state, output):,}", file=sys.stderr)
 
 
 def main() -> None:

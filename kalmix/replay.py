@@ -21,6 +21,7 @@ from kalmix.adapters.writers import writer_for
 from kalmix.adapters.writers.text import JsonLines
 from kalmix.core import Engine
 from kalmix.errors import KalmixError
+from kalmix.files import split_sensor
 from kalmix.intake.hints import hints_for
 from kalmix.outcome import Outcome
 from kalmix.scale.pool import Cluster
@@ -51,12 +52,6 @@ class _DisorderError(Exception):
     pass
 
 
-def _split(path: Path) -> tuple[str | None, Path]:
-    """`SENSOR=FILE` names the sensor of a file that does not."""
-    sensor, mark, rest = str(path).partition("=")
-    return (sensor, Path(rest)) if mark and "/" not in sensor and not path.exists() else (None, path)
-
-
 def _labelled(batches: Iterator[Batch], sensor: str | None) -> Iterator[Batch]:
     for batch in batches:
         if sensor:
@@ -80,11 +75,13 @@ def open_logs(
     hints = replace(hints, names=hints.names | set(map(plain_name, also)))
     with ExitStack() as stack:
         files = [
-            cast(BufferedReader, sys.stdin.buffer) if str(p) == "-" else stack.enter_context(_split(p)[1].open("rb"))
+            cast(BufferedReader, sys.stdin.buffer)
+            if str(p) == "-"
+            else stack.enter_context(split_sensor(p)[1].open("rb"))
             for p in paths
         ]
         logs = [
-            _labelled(read_log(file, str(_split(path)[1]), hints), _split(path)[0])
+            _labelled(read_log(file, str(split_sensor(path)[1]), hints), split_sensor(path)[0])
             for file, path in zip(files, paths, strict=True)
         ]
         yield files, merge(logs, engine.times)
@@ -113,7 +110,7 @@ def _outcomes(
     outcomes: Iterable[Outcome]
     if options.client:
         path, *others = options.inputs
-        as_it_is = not others and options.order != "time" and _split(path)[0] is None
+        as_it_is = not others and options.order != "time" and split_sensor(path)[0] is None
         shared = shared_path(options.client, path)
         lines = pieces.as_lines(files[0], str(path), _hints(engine, options.format), shared) if as_it_is else None
         spread = Replay(options.client, engine, whole_pipelines(engine.config) | options.scanned, text, quiet)
@@ -160,22 +157,10 @@ def _try_quietly(options: Options) -> None:
             pass
 
 
-def refuse_overwriting(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise KalmixError("two outputs have the same name")
-    for output in outputs:
-        for path in inputs:
-            if (
-                output.is_file() and path.is_file() and output.samefile(path)
-            ) or output.resolve().parent == path.resolve():
-                raise KalmixError(f"{output} is an input, and would be overwritten; choose another name")
-
-
 def replay(options: Options) -> None:
     """Logs are taken to be in order until one proves not to be, so an ordered one is read once, as a stream."""
     outputs = [path for path in (options.output, options.rejects, options.events) if path]
-    inputs = [_split(path)[1] for path in options.inputs]
-    refuse_overwriting([path for path in outputs if not is_stream(path)], [options.config, *inputs])
+    inputs = [split_sensor(path)[1] for path in options.inputs]
     if options.smooth:
         if options.speed or any(path.is_dir() for path in inputs):
             raise KalmixError("--smooth needs logs, flat out; `kalmix export` turns a state folder into one")

@@ -15,7 +15,6 @@ from pathlib import Path
 import orjson
 import platformdirs
 
-from kalmix.adapters.follow import is_rotation
 from kalmix.adapters.output import Appender
 from kalmix.config import load_config
 from kalmix.errors import KalmixError
@@ -36,7 +35,7 @@ log = logging.getLogger("kalmix")
 class Options:
     config: Path
     broker: str
-    state: Path | None
+    state: Path
     on_change: OnChange
     follow: Sequence[Path]
     outputs: Sequence[Path]
@@ -71,18 +70,6 @@ def _log_asides(publications: Sequence[Publication]) -> None:
             log.info("event", extra={"details": orjson.loads(publication.payload)})
 
 
-def _files(options: Options) -> tuple[list[Path], list[Path]]:
-    """Those to follow and those to write, each once however it was spelt."""
-    # A link keeps its own name, because rotation may point it elsewhere.
-    follow = list(dict.fromkeys(path.parent.resolve() / path.name for path in options.follow))
-    outputs = list({path.resolve(): path for path in options.outputs}.values())
-    inputs = {path.resolve() for path in [*follow, options.config]}
-    for output in map(Path.resolve, outputs):
-        if output in inputs or any(output.parent == p.parent and is_rotation(output.name, p) for p in follow):
-            raise KalmixError(f"{output} is also an input; the daemon would consume its own output")
-    return follow, outputs
-
-
 async def _run(daemon: Daemon, listener: socket.socket | None, html: bytes) -> None:
     on_stop_signal(daemon.stop)
     async with AsyncExitStack() as stack:
@@ -97,8 +84,9 @@ def run(options: Options) -> None:
     broker = None if options.broker == "none" else broker_at(options.broker, config.mqtt, options.config.parent)
     if broker is None and not ((options.follow or config.sources) and options.outputs):
         raise KalmixError("with no broker, give --output, and --follow or a config with sources")
-    (follow, outputs), html = _files(options), page(options.tiles)
-    state = options.state or default_state(options.config)
+    # Each file once, however it was spelt. A link keeps its own name, because rotation may point it elsewhere.
+    follow = dict.fromkeys(path.parent.resolve() / path.name for path in options.follow)
+    outputs, state, html = dict.fromkeys(options.outputs), options.state, page(options.tiles)
     with ExitStack() as stack:
         # Before the ledger, so that a mistake shows without a wait for the compiler.
         listener = None if options.http == "none" else stack.enter_context(listen(options.http))

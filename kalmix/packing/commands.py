@@ -19,7 +19,7 @@ from kalmix.intake.cells import TimeReader, is_null
 from kalmix.intake.view import Names, View
 from kalmix.packing import archive
 from kalmix.packing.archive import MOST_MESSAGES, Columns, Log
-from kalmix.replay import open_logs, refuse_overwriting
+from kalmix.replay import open_logs
 from kalmix.summary import counted, say
 
 _TOPIC, _STAMP = "\0topic", "\0stamp"  # of a broker's capture; no config can name these
@@ -78,7 +78,6 @@ def _read(engine: Engine, batches: Iterable[Batch]) -> Log:
 
 
 def pack(config: Path, source: Path, output: Path, huffman: bool, log_format: str | None) -> None:
-    refuse_overwriting([output], [config, source])
     engine = Engine.from_file(config)
     drifts = [each for each in engine.config.pipelines.values() if isinstance(each, DriftPipeline)]
     with open_logs(engine, [source], log_format) as (_, batches):
@@ -98,7 +97,6 @@ def _records(columns: Columns) -> Iterator[Record]:
 
 
 def unpack(source: Path, output: Path | None) -> None:
-    refuse_overwriting([output] if output else [], [source])
     require_json_lines(output)
     try:
         log = archive.unpack(source.read_bytes())

@@ -16,7 +16,7 @@ from kalmix.core import Engine
 from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import TIME
 from kalmix.engine.reasons import QUIET
-from kalmix.replay import open_logs, refuse_overwriting
+from kalmix.replay import open_logs
 from kalmix.summary import Summary
 from kalmix.timeline import in_time_order
 from kalmix.view.describe import Detections, describe
@@ -59,7 +59,6 @@ def _scores(block: Estimates, truth: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def report(config: Path, inputs: Sequence[Path], output: Path, truth: Path | None, tiles: str | None) -> None:
-    refuse_overwriting([output], [config, *inputs, *filter(None, [truth])])
     engine, real = Engine.from_file(config), read_records(truth) if truth else []
     collected, health, seen, stride = Collected(), Health(engine, "time"), [], 1
     summary = Summary(engine, None, None)

@@ -12,7 +12,7 @@ from kalmix.adapters.tables import Columns, Record
 from kalmix.config import parse_config
 from kalmix.core import Engine
 from kalmix.errors import KalmixError
-from kalmix.replay import open_logs, refuse_overwriting
+from kalmix.replay import open_logs
 from kalmix.scale.pool import Map, one_by_one
 from kalmix.timeline import in_time_order
 from kalmix.workbench import fit_evidence, fit_track
@@ -37,7 +37,6 @@ def _put(table: Any, path: Sequence[str], value: Any) -> None:
 
 
 def fit(config: Path, inputs: Sequence[Path], output: Path, label: str = "label", spread: Map = one_by_one) -> None:
-    refuse_overwriting([output], [config, *inputs])
     engine, document = Engine.from_file(config), tomlkit.parse(config.read_text("utf-8-sig"))
     records, fitted = _sample(engine, inputs, label), False
     for name, pipeline in engine.config.pipelines.items():

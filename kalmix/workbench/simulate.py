@@ -23,7 +23,6 @@ from kalmix.config import Config
 from kalmix.core import Engine
 from kalmix.errors import KalmixError, nearest
 from kalmix.live.link import broker_at
-from kalmix.replay import refuse_overwriting
 from kalmix.scale.pool import Cluster
 from kalmix.workbench.scenario import Scenario, load_scenario
 from kalmix.workbench.score import score
@@ -143,8 +142,9 @@ async def publish(
 
 
 async def _live(options: Options, url: str, truth: list[Record]) -> None:
-    world, config = _world(options, start=time.time())
-    broker = broker_at(url, config.mqtt, options.scenario.parent)
+    scenario, config = load_scenario(options.scenario)
+    world, _ = _world(options, start=time.time(), loaded=(scenario, config))
+    broker = broker_at(url, config.mqtt, (options.scenario.parent / scenario.config).parent)
     try:
         client = await connect(broker, f"kalmixsim{time.time_ns() % 10**12}")
     except OSError as error:
@@ -162,8 +162,6 @@ def main(options: Options) -> None:
     if options.cluster:
         raise KalmixError("--workers and --scheduler go with --runs")
     require_json_lines(options.output, options.truth)
-    config_path = options.scenario.parent / load_scenario(options.scenario)[0].config
-    refuse_overwriting([path for path in (options.output, options.truth) if path], [options.scenario, config_path])
     truth: list[Record] = []
     with ExitStack() as stack:
         if options.broker:

@@ -125,8 +125,8 @@ def test_an_output_file_that_was_cut_short_truncated_or_removed(tmp_path):
     ("options", "complaint"),
     [
         ([], "give --output, and --follow"),
-        (["--follow", "in.jsonl", "-o", "./in.jsonl"], "its own output"),
-        (["--follow", "in.jsonl", "-o", "in.1.jsonl"], "its own output"),
+        (["--follow", "in.jsonl", "-o", "./in.jsonl"], "is an input"),
+        (["--follow", "in.jsonl", "-o", "in.1.jsonl"], "is an input"),
         (["--follow", "in.jsonl", "-o", "absent/out.jsonl"], "absent/out.jsonl: No such file"),
     ],
 )
