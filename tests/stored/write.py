@@ -290,12 +290,11 @@ def write(target, scratch):
     (target / "snapshot.npz.xz").write_bytes(lzma.compress(saved.getvalue()))
     keep("snapshot", through_engine(engine, third))
 
-    (tight := scratch / "tight.toml").write_text(
-        config.read_text().replace("[journal]", "[journal]\nmax_megabytes = 0.01")
-    )
+    (tight := scratch / "tight.toml").write_text(config.read_text().replace("max_days = 36500", "max_days = 1e-6"))
     through_daemon(config, scratch / "clean", first + second, linger=3)
     through_daemon(tight, scratch / "pruned", first, linger=3)
     through_daemon(config, scratch / "pruned", second)
+    assert len(kalmix("export", scratch / "pruned").splitlines()) == len(second)
     through_daemon(config, scratch / "killed", first)
     through_daemon(config, scratch / "killed", second, linger=3, kill=True)
     for name in FOLDERS:
