@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from kalmix.engine.compiled.jit import Direct, kernel
 from kalmix.engine.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Floats, Layout, Shape, Snapshot
+from kalmix.engine.stored import Indexes, text_column, texts_in
 
 # An event's `ROW` is the index of the estimate that caused it.
 NAME, ACTIVE, VALUE, SENSOR = range(FIRST_COLUMN, FIRST_COLUMN + 4)
@@ -144,13 +145,16 @@ class Decisions:
 
     def release(self, slots: list[int]) -> None:
         if slots and len(self._latches):
-            self._latches[slots] = 0
+            self._latches[[slot for slot in slots if slot < len(self._latches)]] = 0
 
-    def snapshot(self) -> Snapshot:
-        return {"latches": self._latches, "latch_names": np.array(self._names, str)}
+    def snapshot(self, slots: Indexes) -> Snapshot:
+        latches, decided = np.zeros((len(slots), len(self._rules))), slots[slots < len(self._latches)]
+        latches[: len(decided)] = self._latches[decided]
+        return {"alarms": text_column(self._names), "keys.alarms": latches}
 
     def restore(self, snapshot: Snapshot) -> None:
-        self._latches, was = np.zeros((len(snapshot["latches"]), len(self._rules))), snapshot["latch_names"].tolist()
+        stored, was = snapshot["keys.alarms"], texts_in(snapshot["alarms"])
+        self._latches = np.zeros((len(stored), len(self._rules)))
         for index, name in enumerate(self._names):
             if name in was:
-                self._latches[:, index] = snapshot["latches"][:, was.index(name)]
+                self._latches[:, index] = stored[:, was.index(name)]

@@ -1,14 +1,16 @@
 """What every estimator kind offers, and the shape of what it answers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kalmix.engine.stored import Indexes, Rewiring
+from kalmix.engine.stored import Snapshot as Snapshot
+
 type Floats = NDArray[np.float64]
-type Snapshot = dict[str, NDArray[Any]]
 
 # An estimator answers with a matrix, a row an estimate. It starts with these columns; its layout names the others.
 ROW, SLOT, TIME, FIRST_COLUMN = 0, 1, 2, 3
@@ -71,8 +73,8 @@ class Estimator(Protocol):
     def forget(self, slot: int) -> Floats:
         """Drop a belief, with a last estimate if the kind has one for that."""
 
-    def snapshot(self) -> Snapshot:
-        """The whole state as arrays of plain numbers, which may be views."""
+    def snapshot(self, slots: Indexes) -> Snapshot:
+        """A copy of the whole state, with the keys in the order of `slots`, which are all that hold a belief."""
 
-    def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
-        """`sensors` gives each sensor's index when the snapshot was taken, or -1 for one that is new."""
+    def restore(self, snapshot: Snapshot, rewiring: Rewiring) -> None:
+        """Into a new estimator. The stored keys take the first slots."""

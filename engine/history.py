@@ -8,11 +8,8 @@ costs no copy and no delay.
 
 import math
 
-import numpy as np
-
 from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Memory, Ref, array, struct, table
-from kalmix.engine.estimator import Snapshot
 
 NONE = 0  # row 0 of each pool is never handed out, so zeroed memory is an empty history
 MOST_NODES = 4096  # of one key; beyond it the rewind reaches back less than `lateness`
@@ -43,22 +40,6 @@ def reserve_history(book: Memory, messages: int) -> None:
     for name, pool in _POOLS.items():
         used = int(book[pool]["top"]) + 1
         book.reserve(name, used + 2 * messages, used)
-
-
-def history_snapshot(book: Memory) -> Snapshot:
-    pools = {pool: book[pool] for pool in _POOLS.values()}
-    return pools | {name: book.tables[name][: book[pool]["top"] + 1] for name, pool in _POOLS.items()}
-
-
-def restore_history(book: Memory, snapshot: Snapshot, same_wiring: bool) -> None:
-    """With other wiring the kept messages cannot be read, so `keep_only_head` must then be called for each key."""
-    nodes = np.zeros(len(snapshot["nodes"]), book.tables["nodes"].dtype)
-    names = [name for name in nodes.dtype.names or () if same_wiring or name != "values"]
-    nodes[names] = snapshot["nodes"][names]
-    book.bind("nodes", nodes)
-    book.bind("states", snapshot["states"].copy())
-    for pool in _POOLS.values():
-        book[pool] = snapshot[pool]
 
 
 @inline

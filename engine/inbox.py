@@ -140,14 +140,6 @@ class Inbox:
         self._given[:] = [column is not None for column in columns]
         return messages, self._fill.call(self.memory, self._given)
 
-    def wiring(self) -> NDArray[np.int64]:
-        """Which column feeds which quantity of which sensor."""
-        fields = self.memory.tables["sensors"]["fields"]
-        return np.stack([fields["quantity"], fields["column"]])
-
-    def is_wired_as(self, wiring: NDArray[np.int64], sensors: Sequence[int]) -> bool:
-        return list(sensors) == list(range(len(sensors))) and np.array_equal(wiring, self.wiring())
-
     def screen(self) -> None:
         """Settle each message's time and sensors, and reject what no estimator should see."""
         self._screen.call(self.memory)

@@ -19,6 +19,7 @@ from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import Floats, Snapshot
 from kalmix.engine.inbox import all_in_seconds
 from kalmix.engine.reasons import Reason
+from kalmix.engine.stored import part, texts_in, under
 from kalmix.errors import ConfigError, nearest
 from kalmix.express import Express
 from kalmix.following import NO_MESSAGES, NO_ROUTE, Route, check_wiring, follow
@@ -26,6 +27,7 @@ from kalmix.outcome import Outcome
 from kalmix.pipeline import Pipeline
 from kalmix.routing import Router
 from kalmix.share import Partitioning
+from kalmix.stored import FORMAT, upgraded
 from kalmix.table import Gathered, as_columns
 
 _TABLE_CHUNK = 4096  # rows at a time, so that a chunk's messages and estimates stay in the processor's cache
@@ -145,23 +147,24 @@ class Engine:
         return self._number([each.restate() for each in self.pipelines.values() if each.config.shown_at_home()])
 
     def snapshot(self) -> Snapshot:
-        """The whole state, as arrays of plain numbers. They are views, so copy or store them before feeding more."""
-        parts = ((name, pipeline.snapshot()) for name, pipeline in self.pipelines.items())
-        return {"seq": np.array(self.seq)} | {
-            f"{name}/{part}": rows for name, own in parts for part, rows in own.items()
-        }
+        """A copy of the whole state, as arrays of plain numbers."""
+        snapshot = {"format": np.array(FORMAT), "seq": np.array(self.seq)}
+        for name, pipeline in self.pipelines.items():
+            snapshot |= under(f"{name}/", pipeline.snapshot())
+        return snapshot
 
     def restore(self, snapshot: Snapshot, config: Config | None = None) -> dict[str, str]:
         """Into a new engine, from a snapshot taken under `config`, by default its own.
 
         Returns the pipelines whose beliefs do not fit this engine and were left out, each with the reason.
         """
+        snapshot = upgraded(snapshot, config or self.config)
         self.seq, lost = int(snapshot["seq"]), {}
         for name, old in (config or self.config).pipelines.items():
-            if not (own := part_of(snapshot, name)):
+            if not (own := part(f"{name}/", snapshot)):
                 raise ValueError(f"the snapshot has no pipeline `{name}`; also give the config that it was taken under")
             if why := _misfit(old, self.config.pipelines.get(name)):
-                if old.kind == "classifier" or any(orjson.loads(own["names"].tobytes())["keys"]):
+                if old.kind == "classifier" or texts_in(own["keys"]):
                     lost[name] = why
             else:
                 self.pipelines[name].restore(own)
@@ -270,10 +273,6 @@ def number(blocks: list[Estimates], last_seq: int) -> int:
         if block.events:
             block.events.seq = block.seq[block.events.rows]
     return last_seq
-
-
-def part_of(snapshot: Snapshot, pipeline: str) -> Snapshot:
-    return {part.partition("/")[2]: rows for part, rows in snapshot.items() if part.startswith(f"{pipeline}/")}
 
 
 def _misfit(old: PipelineConfig, new: PipelineConfig | None) -> str | None:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Batch, Cells, Records
@@ -15,6 +14,7 @@ from kalmix.engine.estimates import Estimates
 from kalmix.engine.estimator import ROW, SLOT, Floats, Layout, Snapshot
 from kalmix.engine.inbox import ANY_SENSOR, FOREIGN
 from kalmix.engine.reasons import Reason
+from kalmix.engine.stored import Rewiring, part, text_column, texts_in, under
 from kalmix.engine.tracking.fit import MISFIT_COLUMNS
 from kalmix.intake.cells import as_text
 from kalmix.intake.ids import MessageIds
@@ -158,29 +158,38 @@ class Pipeline:
         return [replace(self.collect(self.estimator.forget(self.keys[key])), are_last=True)]
 
     def snapshot(self) -> Snapshot:
-        inbox = self.plan.inbox.memory
-        names = {
-            "keys": self.keys.names[: self.keys.slots].tolist(),
-            "sensors": self.sensors.names,
-            "ids": self._ids.snapshot(),
-            "untimed": int(inbox["untimed"]),
+        inbox, wiring, slots = self.plan.inbox.memory, self.plan.wiring(), self.keys.taken()
+        return {
+            "keys": text_column(self.keys.names[slots].tolist()),
+            "sensors": text_column(self.plan.quantities),
+            "wiring.sensor": np.array([sensor for sensor, _ in wiring], np.int64),
+            "wiring.quantity": text_column(quantity for _, quantity in wiring),
+            "wiring.column": np.array(list(wiring.values()), np.int64),
+            "clock.untimed": inbox["untimed"].copy(),
+            "clock.last_time": inbox["last_time"].copy(),
+            **under("ids.", self._ids.snapshot()),
+            **self.estimator.snapshot(slots),
+            **self.decisions.snapshot(slots),
         }
-        own = {"names": np.frombuffer(orjson.dumps(names), np.uint8), "last_time": inbox["last_time"]}
-        return own | self.estimator.snapshot() | self.decisions.snapshot()
 
     def restore(self, snapshot: Snapshot) -> None:
-        names, inbox = orjson.loads(snapshot["names"].tobytes()), self.plan.inbox.memory
-        was, now = names["sensors"] or [""], self.sensors.names or [""]
-        self.estimator.restore(snapshot, [was.index(name) if name in was else -1 for name in now])
+        inbox, was, now = self.plan.inbox.memory, texts_in(snapshot["sensors"]), list(self.plan.quantities)
+        self.keys = Keys(texts_in(snapshot["keys"]))
+        quantities = zip(snapshot["wiring.sensor"].tolist(), texts_in(snapshot["wiring.quantity"]), strict=True)
+        wiring = dict(zip(quantities, snapshot["wiring.column"].tolist(), strict=True))
+        sensors = [was.index(name) if name in was else -1 for name in now]
+        columns = self.plan.columns_then(wiring) if was == now else None
+        self.estimator.restore(snapshot, Rewiring(len(self.keys), sensors, columns))
         self.decisions.restore(snapshot)
-        self.keys = Keys(names["keys"])
-        self._ids.restore(names["ids"], {old: now.index(name) for old, name in enumerate(was) if name in now})
-        inbox["untimed"], inbox["last_time"] = names["untimed"], snapshot["last_time"]
+        self._ids.restore(part("ids.", snapshot), {old: new for new, old in enumerate(sensors)})
+        inbox["untimed"], inbox["last_time"] = snapshot["clock.untimed"], snapshot["clock.last_time"]
         self.plan.inbox.expect()  # the stored messages and sensors may use any field
         self.feed(Batch(Records([])), None, False)  # which shows the estimator its keys, before any tick
 
     def restate(self) -> Estimates:
-        return self.collect(self.estimator.restate())
+        """In order of key, because slots depend on batching and on restarts."""
+        numbers = self.estimator.restate()
+        return self.collect(numbers[np.argsort(self.keys.names[numbers[:, SLOT].astype(np.intp)])])
 
     def no_estimates(self) -> Estimates:
         return self.collect(np.empty((0, self.estimator.width + MISFIT_COLUMNS)))

@@ -81,14 +81,14 @@ class Summary:
     def _lessons(self) -> Iterator[str]:
         for name, pipeline in self._engine.pipelines.items():
             if pipeline.config.kind == "classifier":
-                learned = pipeline.estimator.snapshot()
-                labels, right = (int(learned["score"][figure]) for figure in ("labels", "right"))
+                learned = pipeline.snapshot()
+                labels, right = (int(learned[f"score.{figure}"]) for figure in ("labels", "right"))
                 if not labels:
                     yield f"  {name}: no message had a `{pipeline.config.source('label')[0]}`, so nothing was learned"
                     continue
                 yield f"  {name}: right for {right / labels:.1%} of {counted(labels, 'label')}"
-                for column, moments in zip(pipeline.plan.columns, learned["moments"][-1], strict=False):
-                    if not moments["count"]:
+                for column, count in zip(pipeline.plan.columns, learned["moments.count"][-1], strict=False):
+                    if not count:
                         yield f"  {name}: no labelled message had the feature `{column.name}`"
 
     def conclude(self) -> None:

@@ -1,8 +1,8 @@
 """What the evidence estimators share on the Python side: the memory that the driver works on."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -12,13 +12,20 @@ from kalmix.engine.compiled.struct import Memory
 from kalmix.engine.estimator import FIRST_COLUMN, Floats, Layout, Slots, Snapshot, leaves
 from kalmix.engine.evidence import driver
 from kalmix.engine.evidence.driver import BLANK, KEY, SPARE, state_dtype
-from kalmix.engine.history import NONE, history_snapshot, node_dtype, reserve_history, restore_history
+from kalmix.engine.history import NONE, node_dtype, reserve_history
 from kalmix.engine.inbox import Inbox
 from kalmix.engine.silence import EMPTY, NO_SLOT
+from kalmix.engine.stored import Indexes, Rewiring, columns_of, fields, fill, part, text_column, texts_in, under
+from kalmix.engine.stored_history import restore_history, rewired, store_history
 
 _LEAP = 30 * 86400.0  # evidence can be sparse, so only a step this long is doubted
 _REFRESHES = 20  # in the quickest time scale
 _SPARE = 128  # messages that there is room for beyond a batch, so that a small one need not check
+_STORED_KEY = fields("spoke", "strikes", "struck", "struck_at", "distrusted", "lead", last_published="gist")
+_STORED_STATE = fields("window", "time")
+
+# Where each stored field is among a state's numbers. One with several parts has a label for each.
+type Places = Mapping[str, int | Mapping[str, int]]
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Beliefs:
         self._store, self._inbox, self._common, self._slots = store, common.inbox, common, 0
         self._baseline: str | None = None
         self._room, self._kernel = -1, Direct(driver.advance)
-        self._places = [store.word(name) for name in ("estimate_count", "next_row", "room")]
+        self._words_at = [store.word(name) for name in ("estimate_count", "next_row", "room")]
         self.layout, self.needs_ticks = layout, False
         self.width = 1 + max(leaf if isinstance(leaf, int) else leaf.column for _, leaf in leaves(layout))
         store.bind("keys", np.zeros(1, KEY))
@@ -78,7 +85,7 @@ class Beliefs:
         if self._room < 0:
             reserve_history(store, count + _SPARE)
             self._room = _SPARE
-        made, next_row, free = self._places
+        made, next_row, free = self._words_at
         words[made] = words[next_row] = 0
         while True:
             estimates = store.reserve("estimates", room + 2, words[made] + 1)
@@ -118,33 +125,44 @@ class Beliefs:
     def forget(self, slot: int) -> Floats:
         return self._advance(0, forgetting=slot)
 
-    def _names(self) -> list[str]:
-        """What each of a state's numbers means, so that it can be found again under another config."""
-        return [str(index) for index in range(len(self._blank))]
+    def _places(self) -> Places:
+        raise NotImplementedError
 
-    def _translate(self, numbers: Floats, snapshot: Snapshot) -> bool:
-        """Mend restored numbers whose coding has changed. Returns whether the coding is as it was."""
+    def _reads_alike(self, snapshot: Snapshot) -> bool:
+        """Whether the stored messages' values still mean what they did."""
         return True
 
-    def snapshot(self) -> Snapshot:
-        store = self._store
-        own = {"ledger": store["ledger"], "baseline": store["baseline"], "keys": store.tables["keys"][: self._slots]}
-        return own | {"fields": self._inbox.wiring(), "numbers": np.array(self._names())} | history_snapshot(store)
+    def _translate(self, numbers: Floats, snapshot: Snapshot) -> None:
+        """Mend restored numbers whose coding has changed."""
 
-    def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
-        store, old, was = self._store, snapshot["states"], snapshot["numbers"].tolist()
-        states = np.zeros(len(old), store.tables["states"].dtype)
-        states["window"], states["time"], states["numbers"] = old["window"], old["time"], self._blank
-        for index, name in enumerate(self._names()):
-            if name in was:
-                states["numbers"][SPARE:, index] = old["numbers"][SPARE:, was.index(name)]
-        same = self._translate(states["numbers"][SPARE:], snapshot) and self._inbox.is_wired_as(
-            snapshot["fields"], sensors
+    def snapshot(self, slots: Indexes) -> Snapshot:
+        snapshot, keys, states = store_history(self._store, self._store.tables["keys"], slots)
+        values, numbers = snapshot["messages.values"], states["numbers"]
+        snapshot |= under("messages.", {"values": values[:, :-2], "own_time": values[:, -2], "unheard": values[:, -1]})
+        for name, place in self._places().items():
+            snapshot[f"states.{name}"] = numbers[:, place if isinstance(place, int) else list(place.values())]
+            if not isinstance(place, int):
+                snapshot[f"labels.{name}"] = text_column(place)
+        return (
+            snapshot
+            | under("keys.", columns_of(keys, _STORED_KEY))
+            | under("states.", columns_of(states, _STORED_STATE))
         )
-        restore_history(store, snapshot | {"states": states}, same)
-        self._room = -1
-        store.bind("keys", snapshot["keys"].copy())
-        store["ledger"], self._slots = snapshot["ledger"], len(snapshot["keys"])
-        store["baseline"] = NO_SLOT if self._baseline is None else snapshot["baseline"]
-        if not same:
-            driver.forget_messages(store, self._slots, self._inbox.columns)
+
+    def restore(self, snapshot: Snapshot, rewiring: Rewiring) -> None:
+        rewiring = rewiring if self._reads_alike(snapshot) else replace(rewiring, columns=None)
+        snapshot = rewired(snapshot, rewiring, self._inbox.columns)
+        values = np.column_stack([snapshot[f"messages.{name}"] for name in ("values", "own_time", "unheard")])
+        keys, states = restore_history(self._store, "keys", snapshot | {"messages.values": values})
+        fill(keys, _STORED_KEY, part("keys.", snapshot))
+        fill(states, _STORED_STATE, part("states.", snapshot))
+        states["numbers"] = self._blank
+        for name, place in self._places().items():
+            if isinstance(place, int):
+                states["numbers"][:, place] = snapshot[f"states.{name}"]
+                continue
+            for column, label in enumerate(texts_in(snapshot[f"labels.{name}"])):
+                if label in place:
+                    states["numbers"][:, place[label]] = snapshot[f"states.{name}"][:, column]
+        self._translate(states["numbers"], snapshot)
+        self._slots, self._room = rewiring.keys, -1

@@ -1,7 +1,7 @@
 """A proportion, the shares of categories, a rate or a mean, one message at a time."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,13 +10,14 @@ from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, table
 from kalmix.engine.estimator import FIRST_COLUMN, SLOT, Floats, Shape, Snapshot
 from kalmix.engine.evidence import families
-from kalmix.engine.evidence.beliefs import Beliefs, Columns, Common
+from kalmix.engine.evidence.beliefs import Beliefs, Columns, Common, Places
 from kalmix.engine.evidence.driver import always_ordered, head_state, store_dtype
 from kalmix.engine.evidence.families import CATEGORICAL, MEAN, PROPORTION, RATE
 from kalmix.engine.evidence.summaries import Questions, Summary
 from kalmix.engine.inbox import value_of
 from kalmix.engine.reasons import Reason
 from kalmix.engine.silence import NO_SLOT
+from kalmix.engine.stored import Indexes, text_column, texts_in
 
 VALUE, COUNT, OUT_OF = range(3)  # successes out of trials, or a count out of an exposure
 NO_REPORT = -1.0  # in place of a category
@@ -232,20 +233,20 @@ class Conjugate(Beliefs):
         )
         self._summary.fill(estimates, parameters.T, private[:, : self._parts].T, private[:, self._parts :].T)
 
-    def _names(self) -> list[str]:
-        spec = self._spec
-        parts: Sequence[str] = ("n", "mean", "spread") if spec.family == MEAN else list(spec.prior)
-        names = [f"begun {spec.reads}", "counter", "changes", "changed at"]
-        names += [
-            f"{tally} {part}"
-            for tally in ("believed", "all", "steady")[: 3 if self._store["watched"] else 2]
-            for part in parts
-        ]
-        watched = list(spec.prior)[: int(self._store["watched"])]
-        return names + [f"{which} {part}" for which in watched for part in ("statistic", "cusum", "since", *parts)]
+    def _places(self) -> Places:
+        spec, at = self._spec, Columns(_TALLY)
+        parts = ["n", "mean", "spread"] if spec.family == MEAN else list(spec.prior)
+        changes = list(spec.prior)[: int(self._store["watched"])]
+        tallies = {"believed": at.named(parts), "all": at.named(parts), "steady": at.named(parts if changes else [])}
+        tallies["watch"] = at.named(
+            [f"{own} {part}" for own in changes for part in ("statistic", "cusum", "since", *parts)]
+        )
+        counts = {"counter": _COUNTER, "changes": _CHANGES, "changed_at": _CHANGED_AT}
+        return {"begun": {spec.reads: _BEGUN}, **counts, **tallies}
 
-    def snapshot(self) -> Snapshot:
-        return super().snapshot() | {"reads": np.array([self._spec.reads, *self._spec.prior])}
+    def snapshot(self, slots: Indexes) -> Snapshot:
+        return super().snapshot(slots) | {"parameters": text_column(self._spec.prior)}
 
-    def _translate(self, numbers: Floats, snapshot: Snapshot) -> bool:
-        return bool(snapshot["reads"].tolist() == [self._spec.reads, *self._spec.prior])
+    def _reads_alike(self, snapshot: Snapshot) -> bool:
+        was = texts_in(snapshot["labels.begun"]), texts_in(snapshot["parameters"])
+        return was == ([self._spec.reads], list(self._spec.prior))

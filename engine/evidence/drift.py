@@ -5,7 +5,7 @@ import math
 from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.struct import FLOAT, Memory, Ref, array
 from kalmix.engine.estimator import FIRST_COLUMN
-from kalmix.engine.evidence.beliefs import Beliefs, Common
+from kalmix.engine.evidence.beliefs import Beliefs, Common, Places
 from kalmix.engine.evidence.driver import always_ordered, stay, store_dtype
 from kalmix.engine.inbox import value_of
 from kalmix.engine.reasons import Reason
@@ -61,3 +61,6 @@ class Drift(Beliefs):
         layout = {"probability": _PROBABILITY, "fast": _FAST, "slow": _SLOW, "surprise": _SURPRISE}
         super().__init__(Memory(_STORE), common, [0.5, 0.5], layout)
         self._store["rates"], self._store["ordered"] = rates, True
+
+    def _places(self) -> Places:
+        return {"fast": 0, "slow": 1}

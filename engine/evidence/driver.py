@@ -260,13 +260,6 @@ def advance(store: Ref, inbox: Ref, count: int, ticking: bool, restating: int, f
     return True
 
 
-@kernel
-def forget_messages(store: Ref, slots: int, columns: int) -> None:
-    for slot in range(slots):
-        if store.keys[slot].chain.head != NONE:
-            history.keep_only_head(store, store.keys[slot].chain, columns)
-
-
 @inline
 def always_ordered(store: Ref, inbox: Ref, message: Ref) -> bool:
     return True

@@ -12,11 +12,21 @@ import numpy as np
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, table
 from kalmix.engine.estimator import FIRST_COLUMN, Floats, Snapshot
-from kalmix.engine.evidence.beliefs import Beliefs, Columns, Common
+from kalmix.engine.evidence.beliefs import Beliefs, Columns, Common, Places
 from kalmix.engine.evidence.driver import store_dtype
-from kalmix.engine.evidence.likelihoods import FIELDS, SILENT, WITHDRAWN, WORDS, Witness, find_logs, write_sensors
+from kalmix.engine.evidence.likelihoods import (
+    FIELDS,
+    FORMS,
+    SILENT,
+    WITHDRAWN,
+    WORDS,
+    Witness,
+    find_logs,
+    write_sensors,
+)
 from kalmix.engine.inbox import value_of
 from kalmix.engine.reasons import Reason
+from kalmix.engine.stored import Indexes, text_column, texts_in
 from kalmix.engine.switching import Switching, transition
 
 VALUE, RATIO, LIKELIHOODS = range(3)  # the last is the first of one for each hypothesis
@@ -261,7 +271,8 @@ class Hypotheses(Beliefs):
         self.headline = f"posterior.{next(iter(prior))}"
         self._hypotheses, self._witnesses, self._words = list(prior), witnesses, list(words)
 
-        store["takes_likelihoods"] = (common.inbox.wiring()[0] >= LIKELIHOODS).any()
+        quantities = (field.quantity for at in range(len(witnesses)) for field in common.inbox.fields_of(at))
+        store["takes_likelihoods"] = max(quantities) >= LIKELIHOODS
         scales = [witness.every * 4 for witness in witnesses if witness.every < math.inf]
         store["expects"], store["switches"] = bool(scales), switching is not None
         scales += [1 / abs(rate) for rate in growth if rate]
@@ -278,26 +289,40 @@ class Hypotheses(Beliefs):
         if scales:
             self._drifts(min(scales), settles_after)
 
-    def _names(self) -> list[str]:
+    def _places(self) -> Places:
         # A reading is kept only while its sensor reports the same form of thing.
-        sensors = (f"{part} of {w.name} {w.is_state, w.form == WORDS}" for w in self._witnesses for part in _PARTS)
-        return [*(f"weight of {name}" for name in self._hypotheses), *sensors]
+        labels = [
+            f"{each.name} ({'state' if each.is_state else 'event'}, {'words' if each.form == WORDS else 'numbers'})"
+            for each in self._witnesses
+        ]
+        first = len(self._hypotheses)
+        return {"log_weight": Columns(0).named(self._hypotheses)} | {
+            f"sensor_{name}": {label: first + sensor * _EACH + at for sensor, label in enumerate(labels)}
+            for at, name in enumerate(_PARTS)
+        }
 
-    def snapshot(self) -> Snapshot:
-        return (
-            super().snapshot()
-            | {"words": np.array(self._words, str), "forms": self._forms()}
-            | {"prior": np.array([self._blank[self._hypotheses.index(name)] for name in sorted(self._hypotheses)])}
-        )
+    def _coding(self) -> Snapshot:
+        known = [
+            ~np.isnan(w.rows[:-1, 0]) if w.form == WORDS else np.zeros(len(self._words), bool) for w in self._witnesses
+        ]
+        return {
+            "words": text_column(self._words),
+            "sensors.form": text_column(FORMS[each.form] for each in self._witnesses),
+            "sensors.words": np.array(known),
+            "sensors.expected": np.array([each.every < math.inf for each in self._witnesses]),
+        }
 
-    def _forms(self) -> Floats:
-        return np.concatenate([[w.form, *np.isnan(w.rows[:, 0]), w.every < math.inf] for w in self._witnesses])
+    def snapshot(self, slots: Indexes) -> Snapshot:
+        return super().snapshot(slots) | self._coding() | {"log_prior": np.array(self._blank[: len(self._hypotheses)])}
 
-    def _translate(self, numbers: Floats, snapshot: Snapshot) -> bool:
+    def _reads_alike(self, snapshot: Snapshot) -> bool:
+        return all(np.array_equal(snapshot[name], column) for name, column in self._coding().items())
+
+    def _translate(self, numbers: Floats, snapshot: Snapshot) -> None:
         """A new prior replaces the old. Words go by name, and a state with no likelihood any more is withdrawn."""
-        was, count = snapshot["words"].tolist(), len(self._hypotheses)
+        was, count = texts_in(snapshot["words"]), len(self._hypotheses)
         if not self._store["switches"]:  # there the old prior has been fading anyway
-            old = dict(zip(sorted(self._hypotheses), snapshot["prior"], strict=True))
+            old = dict(zip(texts_in(snapshot["labels.log_weight"]), snapshot["log_prior"], strict=True))
             numbers[:, :count] += np.array(self._blank[:count]) - [old[name] for name in self._hypotheses]
         for index, witness in enumerate(self._witnesses):
             values = numbers[:, len(self._hypotheses) + index * _EACH + _VALUE]
@@ -306,4 +331,3 @@ class Hypotheses(Beliefs):
                 codes = [WITHDRAWN if np.isnan(witness.rows[code, 0]) else code for code in codes]  # type: ignore[misc]
                 spoken = (values >= 0) & (values < len(was))
                 values[spoken] = np.array(codes)[values[spoken].astype(int)]
-        return was == self._words and np.array_equal(snapshot["forms"], self._forms())

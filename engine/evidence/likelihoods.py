@@ -10,7 +10,8 @@ from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, struct, table
 from kalmix.engine.estimator import Floats
 
-WORDS, BINS, NORMAL = range(3)
+FORMS = ("words", "bins", "normal")
+WORDS, BINS, NORMAL = range(len(FORMS))
 WITHDRAWN, SILENT = -1e300, -2e300  # values that say nothing, and that stand for a report that did not come
 
 _SENSOR = struct(form=INT, is_state=INT, every=FLOAT, independent_after=FLOAT, first=INT, rows=INT)

@@ -10,7 +10,7 @@ from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array
 from kalmix.engine.estimator import FIRST_COLUMN, Floats, Shape
 from kalmix.engine.evidence import families
-from kalmix.engine.evidence.beliefs import Beliefs, Common
+from kalmix.engine.evidence.beliefs import Beliefs, Common, Places
 from kalmix.engine.evidence.driver import stay, store_dtype
 from kalmix.engine.inbox import value_of
 from kalmix.engine.reasons import Reason
@@ -84,6 +84,9 @@ class Loss(Beliefs):
         super().__init__(store := Memory(_STORE), common, [0.0, 0.0, 0.0, math.nan], layout)
         store["family"], store["parts"], store["ordered"] = families.MEAN, 3, True
         store["forgetting"], self._spec = math.log(2) / (spec.half_life or math.inf), spec
+
+    def _places(self) -> Places:
+        return {"periods": 0, "mean": 1, "spread": 2, "last_price": _LAST_PRICE}
 
     @np.errstate(all="ignore")  # figures that are undefined at first are left out
     def _finish(self, estimates: Floats) -> None:

@@ -15,11 +15,18 @@ from kalmix.engine.learning.ensemble import GRADING, MEMBER, VOTE
 from kalmix.engine.learning.learners import LOGISTIC, MOMENTS, NAIVE_BAYES, PRIOR_VARIANCE, unit_dtype
 from kalmix.engine.learning.trees import Tree, as_tables
 from kalmix.engine.reasons import Reason
+from kalmix.engine.stored import Indexes, Rewiring, columns_of, fields, fill, part, under
 
 _CLASS, _LABELS, _ACCURACY, _LOG_LOSS, _POSTERIOR = range(FIRST_COLUMN, FIRST_COLUMN + 5)
 _KEY = struct(held=INT, mark=INT)  # one more than the class that it is marked as
 _ROWS = table(array(FLOAT, 0))
 _LEARNED = ("moments", "counts", "members", "units", "sides", "paths")
+_STORED = {
+    "moments": fields("count", "mean", "squares"),
+    "members": fields("right", "loss", "weight", "gradients"),
+    "units": fields("seen", "right"),
+}
+_STORED_SCORE = fields("labels", "right", "loss")
 _MODEL = struct(
     **dict.fromkeys(("features", "classes", "size", "combine", "standardises", "splits", "trees", "graders"), INT),
     **dict.fromkeys(("max_keys", "takes_marks", "width"), INT),
@@ -80,12 +87,12 @@ def _answer(model: Ref, estimate: Ref, label: int) -> None:
 
 @kernel
 def _advance(model: Ref, inbox: Ref) -> int:
-    made, fields = 0, inbox.sensors[0].fields
+    made, inputs = 0, inbox.sensors[0].fields
     for row in range(inbox.count):
         if not is_new(inbox, row):
             continue
         message = inbox.messages[row]
-        key, given = model.keys[message.slot], message.values[fields[model.features].column]
+        key, given = model.keys[message.slot], message.values[inputs[model.features].column]
         if message.readings == 0 or (not key.held and model.score.held >= model.max_keys):
             message.reason = Reason.TOO_MANY_KEYS.value if message.readings else Reason.NO_READING.value
             continue
@@ -95,7 +102,7 @@ def _advance(model: Ref, inbox: Ref) -> int:
             key.mark = label + 1
             continue
         for i in range(model.features):
-            model.x[i] = message.values[fields[i].column]
+            model.x[i] = message.values[inputs[i].column]
         estimate = model.estimates[made]
         made += 1
         estimate[ROW], estimate[SLOT], estimate[TIME] = row, message.slot, message.time
@@ -120,7 +127,7 @@ class Classifier:
             self.width += size
         self.layout: Layout = layout
         self.headline = f"posterior.{spec.classes[0]}"
-        self._inbox, self._slots, self._kernel = inbox, 0, Direct(_advance)
+        self._spec, self._inbox, self._slots, self._kernel = spec, inbox, 0, Direct(_advance)
         self._model = model = Memory(_MODEL)
         for name in ("features", "standardises", "learning_rate", "smoothing", "takes_marks", "max_keys"):
             model[name] = getattr(spec, name)
@@ -132,7 +139,7 @@ class Classifier:
         model.bind("estimates", np.zeros((1, self.width)))
         model.bind("latest", np.zeros((1, self.width)))
         model.bind("keys", np.zeros(1, _KEY))
-        self._adopt(_untaught(spec))
+        self._adopt(_untaught(spec, *as_tables(spec.trees, count)))
 
     def _adopt(self, learned: Snapshot) -> None:
         model = self._model
@@ -171,22 +178,55 @@ class Classifier:
         model["score"]["held"] -= 1
         return last
 
-    def snapshot(self) -> Snapshot:
-        tables = self._model.tables
-        own = {name: tables[name][: self._slots] for name in ("keys", "latest")}
-        return own | {name: tables[name] for name in _LEARNED} | {"score": self._model["score"]}
+    def _answers(self) -> dict[str, int | slice]:
+        """The columns of a key's last estimate."""
+        likelihood, members = (_POSTERIOR + times * len(self._spec.classes) for times in (1, 2))
+        return {
+            "time": TIME,
+            "class": _CLASS,
+            "labels": _LABELS,
+            "accuracy": _ACCURACY,
+            "log_loss": _LOG_LOSS,
+            "posterior": slice(_POSTERIOR, likelihood),
+            "likelihood": slice(likelihood, members),
+            "members": slice(members, None),
+        }
 
-    def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
-        self._adopt(snapshot)  # the trees too, as another numpy may draw others from the same seed
-        self._model["score"], self._slots = snapshot["score"], len(snapshot["keys"])
-        for name in ("keys", "latest"):
-            self._model.bind(name, snapshot[name].copy())
+    def snapshot(self, slots: Indexes) -> Snapshot:
+        tables, weights = self._model.tables, self._spec.features + 1
+        learned, latest = {name: tables[name].copy() for name in _LEARNED}, tables["latest"][slots]
+        snapshot = {
+            "class_counts": learned["counts"],
+            "split_sides": learned["sides"],
+            "tree_splits": learned["paths"],
+            "units.weights": learned["units"]["numbers"][:, :weights],
+            "units.covariance": learned["units"]["numbers"][:, weights:],
+            "keys.mark": tables["keys"]["mark"][slots] - 1,
+            **{f"keys.{name}": latest[:, at] for name, at in self._answers().items()},
+            **under("score.", columns_of(self._model["score"].copy(), _STORED_SCORE)),
+        }
+        for name, named in _STORED.items():
+            snapshot |= under(f"{name}.", columns_of(learned[name], named))
+        return snapshot
+
+    def restore(self, snapshot: Snapshot, rewiring: Rewiring) -> None:
+        # The trees too, as another numpy may draw others from the same seed.
+        model, learned = self._model, _untaught(self._spec, snapshot["split_sides"], snapshot["tree_splits"])
+        for name, named in _STORED.items():
+            fill(learned[name], named, part(f"{name}.", snapshot))
+        learned["units"]["numbers"] = np.hstack([snapshot["units.weights"], snapshot["units.covariance"]])
+        self._adopt(learned | {"counts": snapshot["class_counts"]})
+        fill(model["score"], _STORED_SCORE, part("score.", snapshot))
+        model["score"]["held"] = self._slots = count = rewiring.keys
+        keys, latest = model.reserve("keys", count)[:count], model.reserve("latest", count)[:count]
+        keys["held"], keys["mark"], latest[:, SLOT] = 1, snapshot["keys.mark"] + 1, np.arange(count)
+        for name, at in self._answers().items():
+            latest[:, at] = snapshot[f"keys.{name}"]
 
 
-def _untaught(spec: ClassifierSpec) -> Snapshot:
+def _untaught(spec: ClassifierSpec, sides: Floats, paths: Indexes) -> Snapshot:
     """The binary learners lie member by member, with a grader for each member at the end."""
     count, size, n = len(spec.classes), len(spec.members), spec.features + 1
-    sides, paths = as_tables(spec.trees, count)
     members, first = np.zeros(size, MEMBER), 0
     for member, learner in zip(members, spec.members.values(), strict=True):
         member["learner"], member["first"], member["weight"] = learner, first, 1 / size

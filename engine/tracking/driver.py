@@ -194,12 +194,3 @@ def advance(bank: Ref, book: Ref, inbox: Ref, first: int, stop: int, ticked: flo
                 break
     _flush(bank, book, inbox)
     return stop
-
-
-@kernel
-def forget_messages(book: Ref, slots: int, columns: int) -> None:
-    for slot in range(slots):
-        track = book.tracks[slot]
-        if track.listed:
-            history.keep_only_head(book, track.chain, columns)
-            track.distrusted = book.states[book.nodes[track.chain.head].state].misses = 0

@@ -63,8 +63,14 @@ def bank_dtype(dimensions: int, modes: int, accelerates: bool, turns: bool) -> D
     )
 
 
+def packed_mode(dimensions: int, states: int) -> Dtype:
+    """One mode among a track's `numbers`, as `pack` writes it. `P` is the upper triangle, row by row."""
+    sizes = {"predicted": 2 * dimensions, "x": states, "P": states * (states + 1) // 2}
+    return struct(mu=FLOAT, **{name: array(FLOAT, size) for name, size in sizes.items()})
+
+
 def packed_size(dimensions: int, modes: int, states: int) -> int:
-    return modes * (1 + 2 * dimensions + states + states * (states + 1) // 2)
+    return modes * packed_mode(dimensions, states).itemsize // FLOAT.itemsize
 
 
 @routine
@@ -94,6 +100,7 @@ def unpack(bank: Ref, states: Ref, lanes: int, wanted: Number) -> None:
         for i in range(len(mode.x)):
             mode.x[i] = where(takes, packed[at], mode.x[i])
             at += 1
+        for i in range(len(mode.x)):
             for j in range(len(mode.x)):
                 if j >= i:
                     mode.P[i, j] = where(takes, packed[at], mode.P[i, j])
@@ -113,6 +120,7 @@ def pack(bank: Ref, lane: int, numbers: Ref) -> None:
         for i in range(len(mode.x)):
             numbers[at] = mode.x[i, lane]
             at += 1
+        for i in range(len(mode.x)):
             for j in range(i, len(mode.x)):
                 numbers[at] = mode.P[i, j, lane]
                 at += 1

@@ -1,7 +1,6 @@
 """The tracking estimator: it owns the memory that the kernels work on."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +10,12 @@ from numpy.typing import NDArray
 from kalmix.engine.compiled.jit import Direct
 from kalmix.engine.compiled.struct import Memory
 from kalmix.engine.estimator import ROW, SLOT, Floats, Slots, Snapshot
-from kalmix.engine.history import history_snapshot, node_dtype, reserve_history, restore_history
+from kalmix.engine.history import node_dtype, reserve_history
 from kalmix.engine.inbox import Inbox
 from kalmix.engine.reasons import Reason
 from kalmix.engine.silence import EMPTY, NO_SLOT
+from kalmix.engine.stored import Indexes, Rewiring, columns_of, fields, fill, part, under
+from kalmix.engine.stored_history import restore_history, rewired, store_history
 from kalmix.engine.switching import Switching
 from kalmix.engine.tracking import driver
 from kalmix.engine.tracking.book import BOOK, SENSOR, TRACK, state_dtype
@@ -23,6 +24,7 @@ from kalmix.engine.tracking.fit import MISFIT_COLUMNS
 from kalmix.engine.tracking.imm import bank_dtype, packed_size
 from kalmix.engine.tracking.report import STATUS, track_layout
 from kalmix.engine.tracking.spec import ENDED, Earth, Motion, TrackSpec, state_names
+from kalmix.engine.tracking.stored import ModeSet
 from kalmix.engine.tracking.waveforms import Scheduler, bounds
 from kalmix.engine.tracking.workshop import Workshop
 
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 _GATES = (0.0, 19.511, 23.026, 25.902, 28.473, 30.856, 33.107, 35.259, 37.332, 39.341, 41.296)
 _NO_GATE = 1e300  # still turns away a look whose NIS overflows
 _SPARE = 128  # messages and keys that there is room for beyond a batch, so that a small one need not check
+_STORED_TRACK = fields("distrusted", "lead", last_read="read")
+_STORED_FIT = fields("nis", "readings", "outliers", "recent_nis", "recent_readings", "alarm", cusum="doubt")
 _ESTIMATE_COUNT, _UNSTARTED, _DROPPED_COUNT = map(Memory(BOOK).word, ("estimate_count", "unstarted", "dropped_count"))
 
 
@@ -105,6 +109,14 @@ class Tracker:
         self._bank = _bank(spec, switching)
         numbers = packed_size(spec.dimensions, len(spec.modes), len(self._bank["x"]))
         self._new_book = partial(_book, spec, inbox.columns, numbers, self.width)
+        self._modes = ModeSet(
+            [f"{mode.name} ({mode.motion.name.lower()})" for mode in spec.modes],
+            state_names(spec.dimensions, {mode.motion for mode in spec.modes}),
+            spec.dimensions,
+            [mode.probability for mode in spec.modes],
+            self._bank["start_x"],
+            self._bank["start_variance"],
+        )
         self._copies_state = bool(spec.transmitters)
         self._book, self._spec = self._new_book(self._copies_state), spec
         self._recorded: list[NDArray[Any]] | None = None
@@ -239,37 +251,38 @@ class Tracker:
         """For each sensor, the fields of `book.SENSOR`."""
         return self._book.tables["sensors"]
 
-    def snapshot(self) -> Snapshot:
-        book = self._book
+    def snapshot(self, slots: Indexes) -> Snapshot:
+        book, sensors = self._book, self.sensor_rows().copy()
+        history, tracks, states = store_history(book, book.tables["tracks"], slots)
         return {
-            "ledger": book["ledger"],
-            "tracks": book.tables["tracks"][: self._slots],
-            "fields": self._inbox.wiring(),
-            **{f"sensor_{name}": book.tables["sensors"][name] for name in ("place", "moves", "fit")},
-            **history_snapshot(book),
-            **(self._scheduler.snapshot() if self._scheduler else {}),
-            **{f"crowd {name}": rows for name, rows in (self._scans.crowd.snapshot() if self._scans else {}).items()},
+            **history,
+            **self._modes.describe(),
+            **under("keys.", columns_of(tracks, _STORED_TRACK)),
+            **under("states.", self._modes.store(states)),
+            **under(
+                "sensors.", columns_of(sensors, fields("place", "moves")) | columns_of(sensors["fit"], _STORED_FIT)
+            ),
+            **under("scores.", self._scheduler.snapshot() if self._scheduler else {}),
+            **under("unlabelled.", self._scans.crowd.snapshot(self._modes, slots) if self._scans else {}),
+            "clock.scans_due": book["ledger"]["wake_at"].copy(),
         }
 
-    def restore(self, snapshot: Snapshot, sensors: Sequence[int]) -> None:
-        book, near = self._book, float(self._book["ledger"]["clock"]["near"])
-        book["ledger"] = snapshot["ledger"]
-        book["ledger"]["clock"]["near"] = near
-        book.bind("tracks", snapshot["tracks"].copy())
-        self._slots = len(snapshot["tracks"])
-        for row, old in zip(book.tables["sensors"], sensors, strict=True):
+    def restore(self, snapshot: Snapshot, rewiring: Rewiring) -> None:
+        book, snapshot = self._book, rewired(snapshot, rewiring, self._inbox.columns)
+        tracks, states = restore_history(book, "tracks", snapshot)
+        fill(tracks, _STORED_TRACK, part("keys.", snapshot))
+        self._modes.restore(states, part("states.", snapshot), snapshot)
+        if rewiring.columns is None:
+            tracks["distrusted"] = states["misses"] = 0
+        book["ledger"]["wake_at"], self._slots, self._room = snapshot["clock.scans_due"], rewiring.keys, -1
+        for new, old in enumerate(rewiring.sensors):
             if old >= 0:
-                row["fit"] = snapshot["sensor_fit"][old]
-            if old >= 0 and snapshot["sensor_moves"][old]:
-                row["place"], row["moves"] = snapshot["sensor_place"][old], 1
-        same_wiring = self._inbox.is_wired_as(snapshot["fields"], sensors)
-        restore_history(book, snapshot, same_wiring)
-        self._room = -1
-        if crowd := {
-            name.removeprefix("crowd "): rows.copy() for name, rows in snapshot.items() if name.startswith("crowd ")
-        }:
-            self._scanner().crowd.restore(crowd, same_wiring)
-        if self._scheduler:
-            self._scheduler.restore(snapshot)
-        if not same_wiring:
-            driver.forget_messages(book, self._slots, self._inbox.columns)
+                row = self.sensor_rows()[new : new + 1]
+                was = {name: column[old] for name, column in part("sensors.", snapshot).items()}
+                fill(row["fit"], _STORED_FIT, was)
+                if was["moves"]:
+                    fill(row, fields("place", "moves"), was)
+        if unlabelled := part("unlabelled.", snapshot):
+            self._scanner().crowd.restore(unlabelled, self._modes, snapshot, rewiring)
+        if self._scheduler and (scores := part("scores.", snapshot)):
+            self._scheduler.restore(scores)

@@ -9,6 +9,7 @@ import numpy as np
 
 from kalmix.engine.estimator import SLOT, Choice, Floats, Layout, Snapshot
 from kalmix.engine.inbox import Inbox
+from kalmix.engine.stored import runs, text_column, texts_in
 from kalmix.engine.tracking.report import STATUS
 from kalmix.engine.tracking.spec import ENDED, RANGE, RANGE_RATE, WAVEFORM, Transmitter
 from kalmix.engine.tracking.workshop import Forecast, States, Workshop
@@ -76,14 +77,21 @@ class Scheduler:
         return columns
 
     def snapshot(self) -> Snapshot:
-        arrays = {}
-        for transmitter, latest in zip(self._transmitters, self._latest, strict=True):
-            arrays[f"scored {transmitter.name}"] = np.array(list(latest), str)
-            arrays[f"scores {transmitter.name}"] = np.array(list(latest.values()))
-        return arrays
+        rows = [
+            (each.name, *row) for each, own in zip(self._transmitters, self._latest, strict=True) for row in own.items()
+        ]
+        return {
+            "transmitter": text_column(row[0] for row in rows),
+            "key": text_column(row[1] for row in rows),
+            "waveforms": np.array([len(row[2]) for row in rows], np.int64),
+            "values": np.concatenate([np.zeros(0), *(row[2] for row in rows)]),
+        }
 
-    def restore(self, snapshot: Snapshot) -> None:
-        for transmitter, latest in zip(self._transmitters, self._latest, strict=True):
-            scores = snapshot.get(f"scores {transmitter.name}")
-            if scores is not None and scores.shape[1:] == (len(transmitter.waveforms),):
-                latest |= dict(zip(snapshot[f"scored {transmitter.name}"].tolist(), scores.copy(), strict=True))
+    def restore(self, stored: Snapshot) -> None:
+        fitting = {
+            (each.name, len(each.waveforms)): own for each, own in zip(self._transmitters, self._latest, strict=True)
+        }
+        rows = texts_in(stored["transmitter"]), texts_in(stored["key"]), runs(stored["values"], stored["waveforms"])
+        for name, key, scores in zip(*rows, strict=True):
+            if (name, len(scores)) in fitting:
+                fitting[name, len(scores)][key] = scores

@@ -97,8 +97,8 @@ class Workshop:
         self._i, self._j = np.triu_indices(n)
         size = 1 + 2 * d + n + len(self._i)
         self._mu = np.arange(len(bank["modes"])) * size
-        self._x = self._mu[:, None] + 1 + 2 * d + np.arange(n) + np.flatnonzero(self._i == self._j)
-        self._P = self._mu[:, None] + 2 + 2 * d + self._i + np.arange(len(self._i))
+        self._x = self._mu[:, None] + 1 + 2 * d + np.arange(n)
+        self._P = self._x[:, -1:] + 1 + np.arange(len(self._i))
 
     def _set_nodes(self, values: Floats, sensors: Any, times: Any, previous: Any = 0) -> None:
         nodes = np.zeros(len(values) + 1, node_dtype(self._inbox.columns))

@@ -118,7 +118,6 @@ class TrackPipeline(PipelineBase):
         origin = self.frame_origin()
         return super().essence() | {
             "dimensions": self.dimensions,
-            "modes": [f"{name} ({mode.model})" for name, mode in self.all_modes().items()],
             "origin": origin.model_dump() if origin else "each track's own" if geodetic else None,
         }
 

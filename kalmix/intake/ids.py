@@ -4,10 +4,12 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Cells
 from kalmix.engine.reasons import Reason
+from kalmix.engine.stored import Snapshot, text_column, texts_in
 from kalmix.intake.cells import as_text
 from kalmix.intake.keys import LONGEST_KEY
 
@@ -53,11 +55,16 @@ class MessageIds:
         while len(seen) > self._horizon:
             seen.popitem(last=False)
 
-    def snapshot(self) -> list[Any]:
-        return [(*name, self._turn - turn) for name, turn in self._seen.items()]
+    def snapshot(self) -> Snapshot:
+        keys, sensors, ids = zip(*self._seen, strict=True) if self._seen else ((), (), ())
+        ages = self._turn - np.fromiter(self._seen.values(), np.int64)
+        return {"key": text_column(keys), "sensor": np.array(sensors, np.int64), "id": text_column(ids), "age": ages}
 
-    def restore(self, rows: list[Any], sensors: Mapping[int, int]) -> None:
-        self._turn = 1 + max((age for *_, age in rows), default=0)
+    def restore(self, stored: Snapshot, sensors: Mapping[int, int]) -> None:
+        self._turn = 1 + int(stored["age"].max(initial=0))
+        rows = texts_in(stored["key"]), stored["sensor"].tolist(), texts_in(stored["id"]), stored["age"].tolist()
         self._seen = OrderedDict(
-            ((key, sensors[old], text), self._turn - age) for key, old, text, age in rows if old in sensors
+            ((key, sensors[old], text), self._turn - age)
+            for key, old, text, age in zip(*rows, strict=True)
+            if old in sensors
         )

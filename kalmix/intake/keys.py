@@ -70,12 +70,12 @@ class Sensors(_Index):
 class Keys(_Index):
     """Gives each key a slot, the index of its belief, and reuses the slots of keys that are gone."""
 
-    def __init__(self, names: Iterable[str | None] = ()) -> None:
+    def __init__(self, names: Iterable[str] = ()) -> None:
         self.names = np.array([*names, None], object)
         self.slots = len(self.names) - 1
-        self.known = {name: slot for slot, name in enumerate(self.names) if name is not None}
+        self.known = {name: slot for slot, name in enumerate(self.names[:-1])}
         self.get = self.known.get
-        self._free = [slot for slot in range(self.slots) if self.names[slot] is None]
+        self._free: list[int] = []
         self._is_own: Callable[[str], bool] | None = None
         self._foreign: list[str] = []  # other partitions' keys, which are in `known` only to be found quickly
         self.fresh: list[int] = []  # handed out since the last `release`
@@ -88,6 +88,10 @@ class Keys(_Index):
 
     def __contains__(self, key: object) -> bool:
         return self.known.get(key, FOREIGN) != FOREIGN
+
+    def taken(self) -> NDArray[np.intp]:
+        """The slots in use."""
+        return np.delete(np.arange(self.slots), self._free)
 
     def keep_to(self, is_own: Callable[[str], bool]) -> None:
         """From now on, give a slot only to a key that passes."""

@@ -78,6 +78,21 @@ class Plan:
             )
         self.inbox = Inbox(fields, len(self.columns), config.source("time")[1].unit is None, needs_time)
 
+    def wiring(self) -> dict[tuple[int, str], int]:
+        """The column of each quantity of each sensor."""
+        return {
+            (sensor, quantity.name + quantity.part): field.column
+            for sensor, own in enumerate(self.quantities.values())
+            for quantity, field in zip(own, self.inbox.fields_of(sensor), strict=True)
+        }
+
+    def columns_then(self, was: Mapping[tuple[int, str], int]) -> list[int] | None:
+        """Where each column was under another wiring, or -1; or None if a message of then would be misread."""
+        now, sources = self.wiring(), [set[int]() for _ in self.columns]
+        for name, column in now.items():
+            sources[column].add(was.get(name, -1))
+        return [own.pop() for own in sources] if was.keys() <= now.keys() and max(map(len, sources)) == 1 else None
+
     def reading_names(self) -> list[str]:
         """The names in a message that carry a reading."""
         pairs = (zip(own, self.sources[sensor], strict=True) for sensor, own in self.quantities.items())

@@ -15,8 +15,9 @@ import orjson
 
 from kalmix.adapters.readers.pieces import PIECE_BYTES, Piece
 from kalmix.adapters.tables import Batch, Records, Rejection
-from kalmix.core import Engine, part_of
+from kalmix.core import Engine
 from kalmix.engine.reasons import Reason
+from kalmix.engine.stored import part
 from kalmix.engine.tracking.tracker import Tracker
 from kalmix.outcome import Outcome
 from kalmix.scale import stages
@@ -146,9 +147,9 @@ class Replay:
             if pipeline.config.kind == "classifier":
                 owner = self._reports[self._partitioning.of(self._engine.config, name, "")]
                 if owner.snapshot:
-                    pipeline.restore(part_of(owner.snapshot, name))
+                    pipeline.restore(part(f"{name}/", owner.snapshot))
             if isinstance(pipeline.estimator, Tracker):
                 fit = pipeline.estimator.sensor_rows()["fit"]
                 for report in (report for report in self._reports if report.snapshot):
                     for figure in ("nis", "readings", "outliers"):
-                        fit[figure] += report.snapshot[f"{name}/sensor_fit"][figure]
+                        fit[figure] += report.snapshot[f"{name}/sensors.{figure}"]

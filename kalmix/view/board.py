@@ -37,7 +37,7 @@ class Board:
         for name, pipeline in self._engine.pipelines.items():
             if pipeline.config.kind != "track" and 0 < len(pipeline.keys) <= MOST_KEYS:
                 copy = Pipeline(name, pipeline.config)
-                copy.restore({part: rows.copy() for part, rows in pipeline.snapshot().items()})
+                copy.restore(pipeline.snapshot())
                 block = copy.restate()
                 block.seq = np.zeros(len(block), np.int64)
                 self._note(name, block.keys.tolist(), JsonWriter().lines([block]))

@@ -122,7 +122,7 @@ def test_the_end_of_an_old_track_leaves_the_mark_of_a_new_one():
     subject = chain()
     for time, label in ((0, "a"), (1, None), (1000, "b"), (1001, None), (1002, None)):
         last = subject.feed({"time": time, "key": "t", "x": 0, "y": 0, "label": label})[-1]
-    assert last["labels"] >= 5 and subject.pipelines["motion"].estimator.snapshot()["counts"][1] == 3
+    assert last["labels"] >= 5 and subject.pipelines["motion"].snapshot()["class_counts"][1] == 3
 
 
 def test_marks_name_their_key_and_time_as_the_leaders_messages_do():

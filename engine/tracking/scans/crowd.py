@@ -1,18 +1,20 @@
 """The unlabelled tracks over time: late scans put in their place, and what has been published under which key."""
 
 from bisect import bisect_right
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import cKDTree
 
 from kalmix.engine.estimator import SLOT, Floats, Slots, Snapshot
+from kalmix.engine.stored import Indexes, Rewiring, part, positions, under
 from kalmix.engine.tracking.report import NIS, STATUS
 from kalmix.engine.tracking.scans import life
 from kalmix.engine.tracking.scans.ids import among
 from kalmix.engine.tracking.scans.scene import Scan, Scene
+from kalmix.engine.tracking.scans.stored import restore_scans, restore_scenes, store_scans, store_scenes
 from kalmix.engine.tracking.spec import COASTING, CONFIRMED, ENDED, TrackSpec
+from kalmix.engine.tracking.stored import ModeSet
 from kalmix.engine.tracking.workshop import Workshop
 
 _MOST_SCANS = 64  # that a late one can be put among
@@ -20,7 +22,7 @@ _MOST_SCANS = 64  # that a late one can be put among
 
 class Crowd:
     def __init__(self, workshop: Workshop, spec: TrackSpec, columns: int) -> None:
-        self.workshop, self._spec = workshop, spec
+        self.workshop, self._spec, self._columns = workshop, spec, columns
         self._empty = Scene.empty(workshop.state_dtype, len(spec.sensors), columns)
         self._scenes: list[Scene] = [self._empty]  # the one before the scans, then the one after each
         self._scans: list[Scan] = []
@@ -104,28 +106,27 @@ class Crowd:
         self._shown, self._shown_states = shown, states
         return rows
 
-    def snapshot(self) -> Snapshot:
-        arrays = {"counts": np.array([self.serial, self._named, len(self._scans)]), "shown": self._shown}
-        arrays["shown states"] = self._shown_states
-        for index, scene in enumerate(self._scenes):
-            arrays |= {f"scene {index} {name}": rows for name, rows in scene.as_arrays().items()}
-        for index, scan in enumerate(self._scans):
-            arrays |= {f"scan {index} {name}": np.asarray(value) for name, value in vars(scan).items()}
-        return arrays
+    def snapshot(self, modes: ModeSet, slots: Indexes) -> Snapshot:
+        return {
+            "serial": np.array(self.serial),
+            "named": np.array(self._named),
+            "shown.id": self._shown[:, 0].copy(),
+            "shown.key": positions(self._shown[:, 1].astype(np.intp), slots),
+            "shown.coasting": self._shown[:, 2] == COASTING,
+            **under("shown.states.", modes.store(self._shown_states.copy())),
+            **under("scans.", store_scans(self._scans, self._columns)),
+            **under("scenes.", store_scenes(self._scenes, modes)),
+        }
 
-    def restore(self, arrays: Snapshot, same_wiring: bool) -> None:
-        self.serial, self._named, count = arrays["counts"].tolist()
-        self._shown, self._shown_states = arrays["shown"], arrays["shown states"]
+    def restore(self, stored: Snapshot, modes: ModeSet, described: Snapshot, rewiring: Rewiring) -> None:
+        def states(prefix: str) -> np.ndarray:
+            rows = np.zeros(len(stored[prefix + "time"]), self.workshop.state_dtype)
+            modes.restore(rows, part(prefix, stored), described)
+            return rows
 
-        def part(prefix: str) -> dict[str, Any]:
-            return {name.removeprefix(prefix): rows for name, rows in arrays.items() if name.startswith(prefix)}
-
-        self._scenes = [Scene.from_arrays(part(f"scene {index} ")) for index in range(count + 1)]
-        self._scans = [
-            Scan(*(part(f"scan {index} ")[each.name][()] for each in fields(Scan))) for index in range(count)
-        ]
-        if not same_wiring:  # the tracks stay, and all that was known of each sensor goes
-            old, tracks = self.scene, np.zeros(len(self.scene.tracks), self._empty.tracks.dtype)
-            own = [name for name in tracks.dtype.names or () if name not in ("visible", "seen_at", "in_view")]
-            tracks[own], tracks["visible"], tracks["seen_at"] = old.tracks[own], 0.5, old.time
-            self._scenes, self._scans = [replace(self._empty, time=old.time, states=old.states, tracks=tracks)], []
+        self.serial, self._named = int(stored["serial"]), int(stored["named"])
+        status = np.where(stored["shown.coasting"], COASTING, CONFIRMED)
+        self._shown = np.column_stack([stored["shown.id"], stored["shown.key"], status])
+        self._shown_states = states("shown.states.")
+        self._scenes = restore_scenes(part("scenes.", stored), self._empty, states("scenes.states."), rewiring)
+        self._scans = [] if rewiring.columns is None else restore_scans(part("scans.", stored), rewiring)

@@ -1,13 +1,13 @@
 """All that is believed about the unlabelled targets. A scene is never changed, so an earlier one is a checkpoint."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, array, struct
-from kalmix.engine.estimator import Floats, Snapshot
+from kalmix.engine.estimator import Floats
 from kalmix.engine.tracking.scans.clutter import Clutter
 from kalmix.engine.tracking.scans.tracklets import VALUES
 
@@ -55,20 +55,3 @@ class Scene:
     def empty(cls, state: Dtype, sensors: int, columns: int) -> Scene:
         tracks, chains = np.zeros(0, track_dtype(sensors)), (np.zeros((0, VALUES + columns)),) * sensors
         return cls(-np.inf, np.zeros(0, state), tracks, np.full((sensors, 2), np.nan), (Clutter(),) * sensors, chains)
-
-    def as_arrays(self) -> Snapshot:
-        arrays = {name: np.asarray(getattr(self, name)) for name in ("time", "states", "tracks", "revisits")}
-        for sensor, (clutter, chains) in enumerate(zip(self.clutter, self.chains, strict=True)):
-            arrays |= {
-                f"{name} {sensor}": np.asarray(value) for name, value in (vars(clutter) | {"chains": chains}).items()
-            }
-        return arrays
-
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, Any]) -> Scene:
-        sensors = range(len(arrays["revisits"]))
-        clutter = tuple(
-            Clutter(*(arrays[f"{each.name} {sensor}"][()] for each in fields(Clutter))) for sensor in sensors
-        )
-        chains = tuple(arrays[f"chains {sensor}"] for sensor in sensors)
-        return cls(float(arrays["time"]), arrays["states"], arrays["tracks"], arrays["revisits"], clutter, chains)
