@@ -15,11 +15,14 @@ import orjson
 from nats.errors import Error as NatsError
 from nats.js import api, errors
 
+from kalmix.adapters.archive import pieces_of, unpack_snapshot
 from kalmix.adapters.errors import KalmixError
+from kalmix.engine.estimator import Snapshot
 
 log = logging.getLogger("kalmix")
 type Record = dict[str, Any]
 
+FORMAT = 2
 TRANSIENT = (NatsError, TimeoutError, OSError)
 _TIMEOUT, _PAUSE = 2.0, 0.1
 _CHUNK = 512 << 10  # of a snapshot; it comes back as base64, which must fit in the default 1 MB
@@ -121,9 +124,19 @@ class JetStream:
         """Make whatever is not there yet."""
         await self._create(partial(self._api.create_key_value, bucket=self._name, replicas=replicas))
         self._records = await insist("setting up", partial(self._api.key_value, self._name))
-        layout = {"format": 1, "partitions": partitions}
-        await insist("setting up", partial(self.replace, "layout", layout, 0))
-        if (found := (await insist("setting up", partial(self.record, "layout")))[0]) != layout:
+        layout = {"format": FORMAT, "partitions": partitions}
+        while True:
+            found, revision = await insist("setting up", partial(self.record, "layout"))
+            if found not in ({}, layout | {"format": 1}):
+                break
+            # From here on an older release refuses to start, so it never meets a snapshot that it would misread.
+            await insist("setting up", partial(self.replace, "layout", layout, revision))
+        if found["format"] > FORMAT:
+            raise KalmixError(
+                f"the deployment named {self._name} has format {found['format']}, and this Kalmix reads 1 to {FORMAT};"
+                " upgrade Kalmix"
+            )
+        if found != layout:
             raise KalmixError(
                 f"NATS holds a deployment named {self._name} with {found}, not {layout}. Its keys cannot be dealt out"
                 " again: put `partitions` back, or start afresh under another `name`"
@@ -181,17 +194,19 @@ class JetStream:
         if (first := snapshot["chunks"][0]) > 1:
             await insist("making room", partial(purge, self._stream("snapshots"), first, subject))
 
-    async def put_snapshot(self, index: int, packed: bytes) -> Record:
-        """Returns where it is. It counts for nothing until a record holds that."""
-        subject = self._subject("snapshot", index)
-        chunks = [await self._store(subject, packed[at : at + _CHUNK]) for at in range(0, len(packed), _CHUNK)]
-        return {"chunks": chunks, "checksum": zlib.crc32(packed)}
+    async def put_snapshot(self, index: int, snapshot: Snapshot) -> Record:
+        """Other tasks run between its chunks. Returns where it is; it counts for nothing until a record holds that."""
+        subject, chunks, checksum, size = self._subject("snapshot", index), [], 0, 0
+        for piece in pieces_of(snapshot, _CHUNK):
+            chunks.append(await self._store(subject, piece))
+            checksum, size = zlib.crc32(piece, checksum), size + len(piece)
+        return {"chunks": chunks, "checksum": checksum, "size": size}
 
-    async def get_snapshot(self, place: Record) -> bytes:
+    async def get_snapshot(self, place: Record) -> Snapshot:
         packed = b"".join([await self.fetch("snapshots", chunk) or b"" for chunk in place["chunks"]])
         if zlib.crc32(packed) != place["checksum"]:
             raise KalmixError(f"a snapshot in the stream {self._stream('snapshots')} is missing or fails its checksum")
-        return packed
+        return unpack_snapshot(packed)
 
     async def tell(self, topic: str, news: bytes) -> None:
         """A hint, which may be lost."""

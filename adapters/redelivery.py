@@ -17,7 +17,7 @@ class Redeliveries:
     def __init__(self) -> None:
         self.count = 0  # of stored deliveries that had a packet id
         self.settled = 0  # the broker is known to have had our acknowledgements of this many
-        self.topics: dict[str, list[int]] = {}  # since the last snapshot: the last digest, and the last retained one
+        self.topics: dict[str, list[int]] = {}  # not yet in the store: the last digest, and the last retained one
         self._numbers, self._digests = [0] * _IDS, [0] * _IDS  # by packet id
         self._reused_at = -_RECALL
 
@@ -55,10 +55,12 @@ class Redeliveries:
     def snapshot(self) -> Snapshot:
         numbers = np.array(self._numbers)
         ids = np.flatnonzero(numbers > max(self.count - _RECALL, 0))
-        table = np.column_stack([ids, numbers[ids], np.array(self._digests)[ids]])
-        return {"deliveries": table, "delivery_counts": np.array([self.count, self._reused_at])}
+        columns = {"packet_id": ids, "number": numbers[ids], "digest": np.array(self._digests)[ids]}
+        counts = {"count": np.array(self.count), "reused_at": np.array(self._reused_at)}
+        return {f"deliveries.{name}": column for name, column in (columns | counts).items()}
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.count, self._reused_at = snapshot["delivery_counts"].tolist()
-        for packet_id, number, digest in snapshot["deliveries"].tolist():
+        self.count, self._reused_at = int(snapshot["deliveries.count"]), int(snapshot["deliveries.reused_at"])
+        columns = (snapshot[f"deliveries.{name}"].tolist() for name in ("packet_id", "number", "digest"))
+        for packet_id, number, digest in zip(*columns, strict=True):
             self._numbers[packet_id], self._digests[packet_id] = number, digest

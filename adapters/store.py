@@ -1,28 +1,25 @@
 """The daemon's state folder: a journal and snapshots in SQLite. docs/durability.md describes the format."""
 
-import io
 import os
 import secrets
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import orjson
 
+from kalmix.adapters.archive import unpack_snapshot
 from kalmix.adapters.errors import KalmixError
 from kalmix.adapters.journal import Entry, digest_of
 from kalmix.engine.estimator import Snapshot
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = 0x4B4C4D58  # "KLMX"
-_FILE = "kalmix.db"
-_PIECE = 16 << 20  # SQLite refuses a blob over 1 GB
+FILE = "kalmix.db"
 _ROWS, _BYTES = 4096, 4 << 20  # read at a time
-_MOST_TOPICS = 2_000_000
 _NOT_DAMAGE = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_BUSY")
 
 _SCHEMA = f"""
@@ -52,33 +49,29 @@ class Mark(NamedTuple):
     checksum: int
 
 
-def pack_snapshot(snapshot: Snapshot) -> memoryview:
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **snapshot)
-    return buffer.getbuffer()
-
-
-def unpack_snapshot(packed: bytes) -> Snapshot:
-    with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
-        return {name: arrays[name] for name in arrays.files}
+def connected(path: Path) -> sqlite3.Connection:
+    """For writing. On macOS a plain fsync leaves the data in the drive's cache; elsewhere these change nothing."""
+    database = sqlite3.connect(path)
+    database.executescript("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")
+    return database
 
 
 def create_if_absent(folder: Path) -> None:
     """Whole or not at all, so that a file that exists and is empty can only be a damaged one."""
-    if (folder / _FILE).exists():
+    if (folder / FILE).exists():
         return
-    draft = folder / f"{_FILE}.new"
+    draft = folder / f"{FILE}.new"
     for leftover in folder.glob(f"{draft.name}*"):
         leftover.unlink()
     try:
-        with closing(sqlite3.connect(draft)) as database, database:
+        with closing(connected(draft)) as database, database:
             database.executescript(_SCHEMA)
             database.execute(
                 "INSERT INTO notes VALUES ('client_id', ?)", [orjson.dumps(f"kalmix{secrets.token_hex(7)}")]
             )
     except sqlite3.Error as error:
         raise KalmixError(f"cannot create the store in {folder}: {error}") from None
-    draft.replace(folder / _FILE)
+    draft.replace(folder / FILE)
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         os.fsync(descriptor)
@@ -137,7 +130,7 @@ class Reader:
 @contextmanager
 def explained(folder: Path) -> Iterator[None]:
     """Turns a failure of the store into what its owner can do about it."""
-    path = folder / _FILE
+    path = folder / FILE
     try:
         yield
     except (sqlite3.DatabaseError, orjson.JSONDecodeError) as error:
@@ -147,82 +140,29 @@ def explained(folder: Path) -> Iterator[None]:
         raise KalmixError(f"{path} is damaged: {error}. {advice}") from None
 
 
+def _connected_to_read(path: Path) -> sqlite3.Connection:
+    """SQLite's readers share an index of the write-ahead log, in a file that they make if it is not there."""
+    address = f"{path.as_uri()}?mode=ro"
+    has_log, has_index = (path.with_name(f"{path.name}-{suffix}").exists() for suffix in ("wal", "shm"))
+    if os.access(path.parent, os.W_OK) or (has_log and has_index):
+        return sqlite3.connect(address, uri=True, isolation_level=None)
+    # A running daemon would have both files, so this is a copy at rest and needs no locks.
+    # `immutable` would pass over a log and the commits in it, so with a log the index is kept in memory.
+    unlocked = f"vfs={'unix' if os.name == 'posix' else 'win32'}-none" if has_log else "immutable=1"
+    database = sqlite3.connect(f"{address}&{unlocked}", uri=True, isolation_level=None)
+    database.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return database
+
+
 @contextmanager
 def reading(folder: Path) -> Iterator[Reader]:
-    path = folder / _FILE
+    path = folder / FILE
     if not path.is_file():
-        raise KalmixError(f"{folder} is not a Kalmix state folder: it has no {_FILE}")
-    address = f"{path.resolve().as_uri()}?mode=ro"
-    with explained(folder), closing(sqlite3.connect(address, uri=True, isolation_level=None)) as database:
+        raise KalmixError(f"{folder} is not a Kalmix state folder: it has no {FILE}")
+    with explained(folder), closing(_connected_to_read(path.resolve())) as database:
         database.execute("BEGIN")
         if database.execute("PRAGMA application_id").fetchone() != (_APPLICATION,):
             raise sqlite3.DatabaseError("it is empty, or not a Kalmix store")
-        if (found := database.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
-            raise KalmixError(f"{path} has format {found}, and this Kalmix reads {FORMAT}; upgrade Kalmix")
+        if not 1 <= (found := database.execute("PRAGMA user_version").fetchone()[0]) <= FORMAT:
+            raise KalmixError(f"{path} has format {found}, and this Kalmix reads 1 to {FORMAT}; upgrade Kalmix")
         yield Reader(database)
-
-
-class Writer(Reader):
-    """Each method is one transaction, on disk when it returns. If it raises, nothing has changed."""
-
-    def __init__(self, folder: Path, fsync: bool) -> None:
-        self.path = folder / _FILE
-        super().__init__(sqlite3.connect(self.path))
-        self._database.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
-        self._database.execute(f"PRAGMA journal_size_limit = {_PIECE}")
-        self.position: int = self.notes().get("position", 0)
-
-    def close(self) -> None:
-        self._database.close()
-
-    def _note(self, notes: Mapping[str, Any]) -> None:
-        rows = [(name, orjson.dumps(value)) for name, value in notes.items()]
-        self._database.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?)", rows)
-
-    def append(self, entries: Sequence[Entry], notes: Mapping[str, Any]) -> None:
-        with self._database:
-            rows = [(position, *stored) for position, stored in enumerate(entries, self.position + 1)]
-            self._database.executemany("INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
-            self._note({**notes, "position": self.position + len(entries)})
-        self.position += len(entries)
-
-    def save(
-        self, snapshot: Snapshot, time: float, config: str, kept: bool, topics: Mapping[str, Sequence[int]]
-    ) -> int:
-        """Store a snapshot of the present position, and the topics' newest digests. Returns its size."""
-        packed, execute = pack_snapshot(snapshot), self._database.execute
-        with self._database:
-            execute("DELETE FROM pieces WHERE snapshot IN (SELECT id FROM snapshots WHERE NOT kept)")
-            execute("DELETE FROM snapshots WHERE NOT kept")
-            mark = [self.position, time, config, kept, len(packed), zlib.crc32(packed, zlib.crc32(config.encode()))]
-            new = execute("INSERT INTO snapshots VALUES (NULL, ?, ?, ?, ?, ?, ?)", mark).lastrowid
-            for number, start in enumerate(range(0, len(packed), _PIECE)):
-                execute("INSERT INTO pieces VALUES (?, ?, ?)", [new, number, packed[start : start + _PIECE]])
-            for topic, (last, retained) in topics.items():  # a replaced row gets a new rowid, so those show age
-                execute("REPLACE INTO topics VALUES (?, ?, ?)", [topic, last, retained or self.topic(topic)[1]])
-            surplus = "SELECT rowid FROM topics ORDER BY rowid LIMIT max(0, (SELECT count(*) FROM topics) - ?)"
-            execute(f"DELETE FROM topics WHERE rowid IN ({surplus})", [_MOST_TOPICS])
-        return len(packed)
-
-    def topic(self, topic: str) -> tuple[int, int]:
-        """The digests of its last message and its last retained one as of the newest snapshot, or zeros."""
-        return self._database.execute("SELECT last, retained FROM topics WHERE topic = ?", [topic]).fetchone() or (0, 0)
-
-    def size(self) -> int:
-        return (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma("page_size")
-
-    def _pragma(self, name: str) -> int:
-        return int(self._database.execute(f"PRAGMA {name}").fetchone()[0])
-
-    def drop_before(self, mark: Mark) -> None:
-        """Make this snapshot the start of the recording."""
-        with self._database:
-            self._database.execute("DELETE FROM journal WHERE position <= ?", [mark.position])
-            self._database.execute("DELETE FROM pieces WHERE snapshot < ?", [mark.id])
-            self._database.execute("DELETE FROM snapshots WHERE id < ?", [mark.id])
-            self._database.execute("UPDATE snapshots SET kept = 1 WHERE id = ?", [mark.id])
-
-    def shrink_to(self, size: int) -> None:
-        """Give free pages back to the disk while the file is larger than this."""
-        if (excess := self._pragma("page_count") - size // self._pragma("page_size")) > 0:
-            self._database.executescript(f"PRAGMA incremental_vacuum({excess})")

@@ -143,8 +143,8 @@ def restarts(lengths: tuple[int, ...]) -> Iterator[tuple[int, float]]:
         for length in lengths:
             with closing(Ledger(config, Path(name), time.time())) as ledger:
                 while sent < length or not ledger.snapshot_is_due:
-                    if ledger.snapshot_is_due:
-                        ledger.tidy(time.time())
+                    while ledger.tidy(time.time()):
+                        pass
                     load = on_wire([record | {"time": sent / KEYS} for record in records])
                     ledger.receive([Delivery(*message, 0, False, False) for message in load], True, time.time())
                     ledger.ready.clear()
@@ -154,6 +154,23 @@ def restarts(lengths: tuple[int, ...]) -> Iterator[tuple[int, float]]:
             start = time.perf_counter()
             Ledger(config, Path(name), time.time()).close()
             yield sent, time.perf_counter() - start
+
+
+def pauses(tracks: int) -> list[float]:
+    """The seconds of each step of a snapshot and of the pruning after it, with a topic for each track."""
+    config, records, steps = load_config(CONFIG), messages(KEYS, KEYS), []
+    with tempfile.TemporaryDirectory() as name, closing(Ledger(config, Path(name), 0)) as ledger:
+        for first in range(0, tracks, KEYS):
+            load = on_wire([record | {"key": first + at} for at, record in enumerate(records)])
+            topics = (f"{TOPIC}/{key}" for key in range(first, first + KEYS))
+            ledger.receive([Delivery(t, m, 0, False, False) for t, (_, m) in zip(topics, load, strict=True)], True, 0)
+            ledger.ready.clear()
+            ledger.commit()
+        assert len(ledger.engine.pipelines["main"].keys) == tracks
+        for now in (0, 2 * config.journal.max_days * 86400):
+            while (start := time.perf_counter()) and ledger.tidy(now):
+                steps.append(time.perf_counter() - start)
+    return steps
 
 
 def targets() -> None:
@@ -171,6 +188,8 @@ def main() -> None:
         row(f"the daemon after {rounds * SOAK_ROUND // 2:,} passing keys", f"{sizes[rounds - 1] / 1e6:.0f} MB")
     for length, seconds in restarts((1, 500_000)):
         row(f"recovery with {length:,} journal entries", f"{seconds:.2f} s")
+    *_, second, longest = steps = sorted(pauses(500_000))
+    row("a snapshot of 500,000 tracks: longest pause, next, all", f"{longest:.2f}, {second:.2f}, {sum(steps):.1f} s")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ type Sink = Callable[[Sequence[Publication]], object]
 _POLL = 0.05  # seconds between looks at held estimates
 _TICK = 1.0
 _GOODBYE = 5.0
+_TIDYING_SHARE = 0.5  # of a batch's time, so that snapshots and pruning keep up with the largest batches
 
 
 class Daemon:
@@ -39,7 +40,7 @@ class Daemon:
         self.sender = Sender(ledger.outbox)
         self._sources, self._sinks = sources, sinks
         self._input: Connection | None = None
-        self._subscribed = self._stopping = False
+        self._subscribed = self._stopping = self._tidying = False
         self._wake = asyncio.Event()
         self._ticked = time.monotonic()
         self._settling: asyncio.Task[None] | None = None
@@ -164,7 +165,7 @@ class Daemon:
 
     async def _step(self) -> None:
         ledger, connection, now = self.ledger, self._input, time.time()
-        ticks = time.monotonic() - self._ticked >= _TICK
+        ticks = (began := time.monotonic()) - self._ticked >= _TICK
         if ticks:
             ledger.note_progress()  # before there are new estimates, which under load there always would be
         deliveries = connection.take() if connection else []
@@ -192,8 +193,17 @@ class Daemon:
             and (not self._settling or self._settling.done())
         ):
             self._settling = asyncio.create_task(self._settle(ledger.redeliveries.count))
-        if ticks or ledger.snapshot_is_due:
-            await self._persist(partial(ledger.tidy, now))
+        if ticks or self._tidying or ledger.snapshot_is_due:
+            await self._persist(partial(self._tidy, now, (time.monotonic() - began) * _TIDYING_SHARE))
+
+    def _tidy(self, now: float, seconds: float) -> None:
+        """At least one step. The rest wait for their turn between batches."""
+        until, self._tidying = time.monotonic() + seconds, True
+        while self.ledger.tidy(now):
+            if time.monotonic() >= until:
+                asyncio.get_running_loop().call_soon(self._wake.set)
+                return
+        self._tidying = False
 
     def _tick(self, now: float) -> None:
         # Time in which we could not have heard a sensor is not its silence.

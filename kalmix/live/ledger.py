@@ -14,7 +14,8 @@ import filelock
 from kalmix.adapters.journal import Entry, Kind
 from kalmix.adapters.mqtt import Delivery
 from kalmix.adapters.redelivery import Redeliveries
-from kalmix.adapters.store import Reader, Writer, create_if_absent, explained, reading
+from kalmix.adapters.store import Reader, create_if_absent, explained, reading
+from kalmix.adapters.store_writer import Draft, Writer
 from kalmix.adapters.tables import Rejection
 from kalmix.config import Config
 from kalmix.core import Engine, Tally
@@ -22,7 +23,9 @@ from kalmix.engine.reasons import QUIET
 from kalmix.errors import KalmixError
 from kalmix.live.outbox import Outbox, stored_publications
 from kalmix.live.publications import Publication, Publisher
-from kalmix.live.recording import apply, config_text, entry_for, rerun, stored_config
+from kalmix.live.rebuild import rebuild
+from kalmix.live.recording import apply, config_text, entry_for, stored_config
+from kalmix.live.upgrade import RELEASE, up_to_date
 from kalmix.outcome import Outcome
 
 OnChange = Literal["stop", "rebuild", "reset"]
@@ -30,6 +33,7 @@ OnChange = Literal["stop", "rebuild", "reset"]
 _SNAPSHOT_BYTES = 8 << 20  # of journal between snapshots, which bounds the work of a restart
 _ENTRY_BYTES = 48  # that a row takes beside its topic and payload
 _SEGMENTS = 8  # the limits are kept by dropping about this fraction of the journal at a time
+_TOPICS = 2000  # stored in one step
 _DAY = 86400.0
 
 
@@ -42,7 +46,10 @@ class Ledger:
         self.watcher: Callable[[Outcome, list[Publication], list[Rejection]], None] | None = None
         self._uncommitted: list[Entry] = []
         self._notes: dict[str, Any] = {}
-        self._unsaved = self._snapshot_size = 0
+        self._unsaved = self._snapshot_size = 0  # bytes: of journal since the newest snapshot began, and of that
+        self._draft: Draft | None = None
+        self._draft_topics: list[str] = []  # to be stored before it comes into force, the last first
+        self._draft_notes: dict[str, Any] = {}  # to be stored as it does
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         with ExitStack() as stack:
             try:
@@ -61,7 +68,8 @@ class Ledger:
             with explained(folder):
                 self.store = Writer(folder, config.journal.fsync)
                 stack.callback(self.store.close)
-                if changed:
+                self.store.migrate(lambda mark, snapshot: up_to_date(snapshot, stored_config(mark)))
+                if changed or self.notes.get("release") != RELEASE:  # a replay must go on from exactly this state
                     self.save(now, kept=True)
             self._resources = stack.pop_all()
 
@@ -74,7 +82,7 @@ class Ledger:
         if not (marks := reader.marks()):
             return True
         mark = marks[-1]
-        snapshot, old = reader.snapshot(mark), stored_config(mark)
+        snapshot = up_to_date(reader.snapshot(mark), old := stored_config(mark))
         changed = mark.config != config_text(self.config)
         engine = Engine(old) if changed else self.engine
         publisher = Publisher(engine)
@@ -88,6 +96,7 @@ class Ledger:
             for outcome in apply(engine, entries):
                 if engine.seq > published:
                     self.ready += [p for p in publisher.publications(outcome.estimates) if p.seq > published]
+        engine.seq = max(engine.seq, published)  # another release may have made more estimates of the same entries
         if changed:
             self._change_config(reader, engine, on_change)
         self._snapshot_size = mark.size
@@ -104,17 +113,12 @@ class Ledger:
                 + f"  --on-change rebuild   work them out again from the journal, which holds {held}\n"
                 + "  --on-change reset     start them afresh"
             )
-        if on_change == "rebuild" and (names := [name for name in lost if name in self.config.pipelines]):
-            rebuilt = Engine(self.config)
-            for _ in rerun(reader, rebuilt):
-                pass
-            for name in names:
-                self.engine.pipelines[name].restore(rebuilt.pipelines[name].snapshot())
+        names = [name for name in lost if name in self.config.pipelines]
+        fates = rebuild(reader, self.engine, names) if names and on_change == "rebuild" else {}
         if on_change == "reset":
             self.engine.forget_followers(lost)
         for name, why in lost.items():
-            fate = "rebuilt from the journal" if on_change == "rebuild" and name in self.config.pipelines else "dropped"
-            self.changes.append(f"the beliefs of {name} were {fate}: {why}")
+            self.changes.append(f"the beliefs of {name} were {fates.get(name, 'dropped')}: {why}")
 
     def _count(self, entries: Iterable[Entry]) -> None:
         self._unsaved += sum(len(stored.payload) + len(stored.topic) + _ENTRY_BYTES for stored in entries)
@@ -173,30 +177,64 @@ class Ledger:
         self.note("settled", self.redeliveries.settled)
 
     def save(self, now: float, kept: bool = False) -> None:
-        self.commit()
-        snapshot = self.engine.snapshot() | self.redeliveries.snapshot() | self.outbox.snapshot(self.ready)
-        self._snapshot_size = self.store.save(snapshot, now, config_text(self.config), kept, self.redeliveries.topics)
-        self.redeliveries.topics, self._unsaved = {}, 0
-        if kept:
-            self.note("kept_size", self.store.size())  # stored, or frequent restarts would put off pruning for ever
+        """A whole snapshot at once, for a start or a stop."""
+        self._begin_snapshot(now, kept)
+        while self._draft:
+            self._continue_snapshot(self._draft)
 
-    def tidy(self, now: float) -> None:
-        """Take a snapshot when one is due, and hold the store to its limits. The newest snapshot always stays."""
+    def _begin_snapshot(self, now: float, kept: bool) -> None:
+        self.commit()
+        self._draft = None  # or two copies of the state would be held
+        snapshot = self.engine.snapshot() | self.redeliveries.snapshot() | self.outbox.snapshot(self.ready)
+        self._draft = self.store.draft(snapshot, now, config_text(self.config), kept)
+        self._draft_topics = [*reversed(self.redeliveries.topics)]
+        # Stored, or frequent restarts would put off pruning for ever.
+        self._draft_notes = {"since_kept": 0 if kept else self._since_kept}
+        if self.notes.get("release") != RELEASE:
+            self._draft_notes |= {"release": RELEASE, "release_from": self.store.position}
+        self._unsaved = 0
+
+    def _continue_snapshot(self, draft: Draft) -> None:
+        if not draft.is_stored:
+            self.store.add_piece(draft)
+        elif names := self._draft_topics[: -_TOPICS - 1 : -1]:
+            # Digests newer than the snapshot do no harm: recovery finds the same ones in the journal.
+            self.commit()
+            self.store.add_topics({name: self.redeliveries.topics[name] for name in names})
+            for _ in names:
+                del self.redeliveries.topics[self._draft_topics.pop()]
+        else:
+            self.store.finish(draft, self._draft_notes)
+            self.notes |= self._draft_notes
+            self._draft, self._snapshot_size = None, draft.mark.size
+
+    @property
+    def _since_kept(self) -> int:
+        """Bytes of journal since the last kept snapshot."""
+        return int(self.notes.get("since_kept", 0)) + self._unsaved
+
+    def tidy(self, now: float) -> bool:
+        """One short step of taking a snapshot or of holding the store to its limits. False if there was none to take.
+
+        The newest snapshot always stays. It may raise sqlite3.Error, and can then be tried again.
+        """
+        if self._draft:
+            self._continue_snapshot(self._draft)
+            return True
+        if self.store.sweep():  # first, so that the store's size is true
+            return True
         most, oldest = self.config.journal.max_megabytes * 1e6, self.config.journal.max_days * _DAY
         marks = self.store.marks()
         last_kept = next(mark for mark in reversed(marks) if mark.kept)
-        grown = self.store.size() - self.notes.get("kept_size", 0) > max(most / _SEGMENTS, 2 * self._snapshot_size)
-        if self.store.position > last_kept.position and (grown or now - last_kept.time > oldest / _SEGMENTS):
-            self.save(now, kept=True)
-        elif self.snapshot_is_due:
-            self.save(now)
-        marks = self.store.marks()
-        while len(marks) > 1 and (self.store.size() > most or now - marks[1].time > oldest):
-            size = self.store.size()
-            self.store.drop_before(marks[1])
-            self.note("kept_size", self.notes.get("kept_size", 0) - size + self.store.size())
-            self.store.shrink_to(int(most))
-            del marks[0]
+        grown = self._since_kept > max(most / _SEGMENTS, 2 * self._snapshot_size)
+        keep = self.store.position > last_kept.position and (grown or now - last_kept.time > oldest / _SEGMENTS)
+        if len(marks) > 1 and (self.store.size() > most or now - marks[1].time > oldest):
+            self.store.start_from(marks[1])
+        elif keep or self.snapshot_is_due:
+            self._begin_snapshot(now, keep)
+        else:
+            return self.store.shrink_towards(int(most))
+        return True
 
     @property
     def snapshot_is_due(self) -> bool:

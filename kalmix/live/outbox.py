@@ -2,15 +2,16 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
-import orjson
 
 from kalmix.engine.estimator import Snapshot
 from kalmix.live.publications import Publication
 
 MOST_UNCONFIRMED = 4000  # beyond this, no more input is taken
+_NUMBERS = {"seq": "<i8", "interval": "<f8", "retain": "?", "batch": "<i8"}
+_TEXTS = ("topic", "payload", "subject")
 
 
 class Outbox:
@@ -86,14 +87,27 @@ class Outbox:
 
     def snapshot(self, coming: Sequence[Publication]) -> Snapshot:
         unsent = sorted([*self.unconfirmed(), *coming], key=lambda publication: publication.seq)
-        rows = [(seq, topic, payload.decode(), *rest) for seq, topic, payload, *rest in unsent if seq]
-        return {"outbox": np.frombuffer(orjson.dumps(rows), np.uint8)}
+        return as_columns([publication for publication in unsent if publication.seq])
 
 
 def payload_of(group: Sequence[Publication]) -> bytes:
     return b"[%b]" % b",".join([each.payload for each in group]) if group[0].batch else group[0].payload
 
 
+def as_columns(publications: Sequence[Publication]) -> Snapshot:
+    """A column of text is its cells' UTF-8 end to end, and where each ends."""
+    columns = {name: np.array([getattr(each, name) for each in publications], kind) for name, kind in _NUMBERS.items()}
+    for name in _TEXTS:
+        cells = [each.payload if name == "payload" else getattr(each, name).encode() for each in publications]
+        columns[name] = np.frombuffer(b"".join(cells), np.uint8)
+        columns[f"{name}_end"] = np.cumsum([len(cell) for cell in cells], dtype="<i8")
+    return {f"outbox.{name}": column for name, column in columns.items()}
+
+
 def stored_publications(snapshot: Snapshot) -> list[Publication]:
-    rows = orjson.loads(snapshot["outbox"].tobytes())
-    return [Publication(seq, topic, payload.encode(), *rest) for seq, topic, payload, *rest in rows]
+    columns = {name: snapshot[f"outbox.{name}"].tolist() for name in _NUMBERS}
+    for name in _TEXTS:
+        text, ends = snapshot[f"outbox.{name}"].tobytes(), snapshot[f"outbox.{name}_end"].tolist()
+        cells = [text[start:end] for start, end in pairwise([0, *ends])]
+        columns[name] = cells if name == "payload" else [cell.decode() for cell in cells]
+    return [Publication(*row) for row in zip(*(columns[name] for name in Publication._fields), strict=True)]

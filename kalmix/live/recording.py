@@ -18,6 +18,7 @@ from kalmix.core import Engine
 from kalmix.engine.reasons import Reason
 from kalmix.errors import nearest
 from kalmix.intake.cells import as_text
+from kalmix.live.upgrade import RELEASE
 from kalmix.outcome import Outcome
 
 _MOST_ROWS = 4096
@@ -118,7 +119,7 @@ def stored_config(mark: Mark) -> Config:
     return parse_config(orjson.loads(mark.config), "the stored config")
 
 
-def rerun(reader: Reader, engine: Engine) -> Iterator[Outcome]:
+def _rerun(reader: Reader, engine: Engine) -> Iterator[Outcome]:
     """The whole recording under another config, from those of its first beliefs that fit."""
     first = reader.marks()[0]
     engine.restore(reader.snapshot(first), stored_config(first))
@@ -134,9 +135,13 @@ def replay_state(folder: Path, engine: Engine, say: Callable[[str], None]) -> It
             return
         if marks[0].position:
             say(f"{folder}: {marks[0].position:,} entries have been pruned; starting from the state after them")
+        notes = reader.notes()
+        earlier = notes.get("release_from", 0) if notes.get("release") == RELEASE else notes.get("position", 0)
+        if earlier > marks[0].position:
+            say(f"{folder}: another release recorded the entries up to {earlier:,}; their estimates may differ now")
         if stored_config(marks[-1]).pipelines != engine.config.pipelines:
             say(f"{folder} was recorded under another config, so these estimates may differ from the live ones")
-            yield from rerun(reader, engine)
+            yield from _rerun(reader, engine)
             return
         for mark, following in zip(marks, [*marks[1:], None], strict=True):
             if mark is marks[0] or mark.kept:  # the config may have changed here

@@ -15,7 +15,6 @@ import orjson
 from kalmix.adapters.jetstream import JetStream
 from kalmix.adapters.journal import Kind
 from kalmix.adapters.mqtt import Broker, Connection, connect
-from kalmix.adapters.store import pack_snapshot, unpack_snapshot
 from kalmix.config import Config, parse_config
 from kalmix.core import Engine
 from kalmix.engine.reasons import QUIET
@@ -25,6 +24,7 @@ from kalmix.live.outbox import MOST_UNCONFIRMED, Outbox, stored_publications
 from kalmix.live.publications import Publisher
 from kalmix.live.recording import apply, config_text
 from kalmix.live.sender import Sender
+from kalmix.live.upgrade import RELEASE, up_to_date
 from kalmix.scale import frames
 from kalmix.scale.frames import Frame, Serial
 from kalmix.scale.lease import Lease
@@ -36,7 +36,7 @@ log = logging.getLogger("kalmix")
 _SEQ_BITS = 40  # each partition counts in a range of its own
 _FETCHED = 16  # frames at a time
 _POLL, _LOOK = 0.05, 0.5  # seconds between looks at held estimates, and at a stream that has sent no hint
-_SAVE_EVERY, _SAVING_SHARE = 5.0, 0.05  # seconds at least, and the most of its time that saving may take
+_SAVE_EVERY, _SAVING_RATE = 5.0, 5e6  # seconds at least, and the bytes a second that snapshots may average
 _GOODBYE = 2.0
 
 
@@ -67,7 +67,9 @@ class Partition:
 
     async def _serve(self) -> None:
         await self._restore()
-        await until_one_ends(stay_connected(self._broker, f"partition {self._index}", self._open), self._work())
+        link = stay_connected(self._broker, f"partition {self._index}", self._open)
+        await until_one_ends(link, self._work(), self._keep_saving())
+        await self._save()
 
     def _hear(self, position: bytes) -> None:
         self._known_end = max(self._known_end, int(position))
@@ -81,8 +83,9 @@ class Partition:
         record, engine, text = self._lease.record, self._engine, config_text(self._engine.config)
         self._published = record.get("published", self._published)
         if "snapshot" in record:
-            snapshot = unpack_snapshot(await self._store.get_snapshot(record["snapshot"]))
+            snapshot = await self._store.get_snapshot(record["snapshot"])
             old = parse_config(orjson.loads(snapshot["config"].tobytes()), "the stored config")
+            snapshot = up_to_date(snapshot, old)
             moved = (whole_pipelines(old) ^ whole_pipelines(engine.config)) & engine.pipelines.keys() & {*old.pipelines}
             kept = old.model_copy(update={"pipelines": {n: p for n, p in old.pipelines.items() if n not in moved}})
             lost = engine.restore(snapshot, kept) | dict.fromkeys(moved, "it is no longer split by key as it was")
@@ -97,8 +100,9 @@ class Partition:
             # Its last owner may have died just before this, and a full stream brings no later chance.
             await self._store.drop_before(self._index, self._keep_from, record["snapshot"])
             self._outbox.add([each for each in stored_publications(snapshot) if each.seq > self._published], 0.0)
-            if config_text(old) != text:  # what follows may now give other estimates, so none is taken as published
-                self._published = min(self._published, self._outbox.confirmed_through(engine.seq))
+            if config_text(old) != text or record.get("release") != RELEASE:
+                # What follows may now give other estimates, so they are all published, under numbers not yet used.
+                engine.seq = max(engine.seq, self._published)
                 await self._save()
         self._known_end = (await self._store.extent(self._index)).stop - 1
         log.info("took a partition", extra={"partition": self._index, "behind": self._known_end - self._position})
@@ -121,12 +125,9 @@ class Partition:
         self._wake.clear()
 
     async def _work(self) -> None:
-        save_at, look_at = time.monotonic() + _SAVE_EVERY, 0.0
+        look_at = 0.0
         while not self.leaving:
             self._send(now := time.monotonic())
-            if now > save_at and self._position > self._saved:
-                await self._save()
-                save_at = now + max(_SAVE_EVERY, (time.monotonic() - now) / _SAVING_SHARE)
             if len(self._outbox) < MOST_UNCONFIRMED and (self._position < self._known_end or now > look_at):
                 look_at = now + _LOOK
                 self._take(await self._fetch())
@@ -136,7 +137,13 @@ class Partition:
             async with asyncio.timeout(_GOODBYE):
                 while self._send(math.inf) or len(self._outbox):  # type: ignore[func-returns-value]
                     await self._pause()
-        await self._save()
+
+    async def _keep_saving(self) -> None:
+        while True:
+            size = self._lease.record.get("snapshot", {}).get("size", 0)
+            await asyncio.sleep(max(_SAVE_EVERY, size / _SAVING_RATE))
+            if self._position > self._saved:
+                await self._save()
 
     async def _fetch(self) -> list[Frame]:
         first = self._position + 1
@@ -182,9 +189,11 @@ class Partition:
     async def _save(self) -> None:
         """The snapshot and the position come into force together, in one write that only the owner can make."""
         config = np.frombuffer(config_text(self._engine.config).encode(), np.uint8)
-        packed = pack_snapshot(self._engine.snapshot() | self._outbox.snapshot([]) | {"config": config})
-        place = await self._store.put_snapshot(self._index, bytes(packed))
-        reached = {"position": self._position, "serial": self._serial, "keep_from": self._keep_from}
+        # Both are taken before the first wait, because the stream goes on while the chunks are stored.
+        snapshot = self._engine.snapshot() | self._outbox.snapshot([]) | {"config": config}
+        position, serial, keep_from = self._position, self._serial, self._keep_from
+        place = await self._store.put_snapshot(self._index, snapshot)
+        reached = {"position": position, "serial": serial, "keep_from": keep_from, "release": RELEASE}
         await self._lease.write(snapshot=place, **reached, **self._progress())
-        self._saved = self._position
-        await self._store.drop_before(self._index, self._keep_from, place)
+        self._saved = position
+        await self._store.drop_before(self._index, keep_from, place)

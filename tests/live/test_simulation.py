@@ -2,8 +2,10 @@
 
 import itertools
 import random
+import sqlite3
 import tomllib
 from collections import deque
+from contextlib import closing
 
 import pytest
 
@@ -55,23 +57,29 @@ def step(ledger, broker, heard, chance, now):
         if number % 15 == 0:
             yield
         del broker.in_flight[delivery.packet_id]
-    if chance.random() < 0.2:
+    if chance.random() < 0.1:
         ledger.save(now)
-    yield
-    ledger.tidy(now)
+    for _ in range(chance.randint(1, 6)):  # so a snapshot's pieces are spread over several batches
+        yield
+        ledger.tidy(now)
 
 
 # Where ids are reused at once, events alike can only be told apart by a `message_id`.
 @pytest.mark.parametrize(("reuses_ids", "ids", "alike"), [(False, 0.3, True), (True, 0.3, False), (True, 1, True)])
 @pytest.mark.parametrize("seed", range(4))
-def test_every_message_counts_once(tmp_path, seed, reuses_ids, ids, alike):
+def test_every_message_counts_once(tmp_path, monkeypatch, seed, reuses_ids, ids, alike):
+    monkeypatch.setattr("kalmix.adapters.store_writer.PIECE", 30_000)
+    monkeypatch.setattr("kalmix.live.ledger._TOPICS", 20)
+    monkeypatch.setattr(Ledger, "snapshot_is_due", property(lambda ledger: ledger._unsaved > 5000))
     chance, heard = random.Random(seed), scenario.Heard()
     messages = shuffled_with_repeats(scenario.stream(1200, seed, ids, alike), chance)
     broker, ledger, skipped = ModelBroker(messages, reuses_ids), Ledger(CONFIG, tmp_path, 0), 0
+    torn = 0  # crashes with a snapshot half stored
     while broker.queue or broker.in_flight:
         for _ in step(ledger, broker, heard, chance, 1e9):
             if (fate := chance.random()) < 0.05:
                 skipped += ledger.skipped
+                torn += bool(ledger._draft and ledger._draft.mark.size)
                 ledger.close()
                 ledger = Ledger(CONFIG, tmp_path, 1e9)
             elif fate < 0.07:
@@ -81,7 +89,13 @@ def test_every_message_counts_once(tmp_path, seed, reuses_ids, ids, alike):
             broker.reconnect()
             break
     ledger.release(1e9)
+    while ledger.tidy(1e9):
+        pass
     ledger.close()
+    with closing(sqlite3.connect(tmp_path / "kalmix.db")) as database:
+        sizes = "SELECT (SELECT sum(length(bytes)) FROM pieces), (SELECT sum(size) FROM snapshots)"
+        stored, needed = database.execute(sizes).fetchone()
+    assert torn and stored == needed
     for publication in ledger.outbox.waiting:
         heard.add(publication.payload)
     assert heard.lines() == scenario.uninterrupted(CONFIG, messages)[1]

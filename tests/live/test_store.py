@@ -1,9 +1,15 @@
 """The state folder: damage, the lock, limits, replay and changes of config."""
 
 import json
+import os
+import shutil
 import sqlite3
+import subprocess
+import sys
+import tempfile
 import tomllib
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -43,7 +49,8 @@ def run(config, folder, messages, now=0, on_change="stop", retained=False, resum
             ledger.ready.clear()
             ledger.note_progress()
             ledger.commit()
-            ledger.tidy(now)
+            while ledger.tidy(now):
+                pass
     return lines
 
 
@@ -66,8 +73,10 @@ DAMAGE = {
     "emptied": lambda path: path.write_bytes(b""),
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:20_000]),
     "overwritten": lambda path: path.write_bytes(b"not a database" * 500),
-    "a flipped payload": lambda path: path.write_bytes(path.read_bytes().replace(b'"positive"}', b'"negative"}', 1)),
-    "a flipped snapshot": lambda path: path.write_bytes(path.read_bytes().replace(b"NUMPY", b"LUMPY", 1)),
+    "a flipped payload": lambda path: execute(
+        path, "UPDATE journal SET payload = CAST(replace(payload, 'positive', 'negative') AS BLOB) WHERE position = 7"
+    ),
+    "a flipped snapshot": lambda path: path.write_bytes(path.read_bytes().replace(b"NUMPY", b"LUMPY")),
     "a config that is not text": lambda path: execute(path, "UPDATE snapshots SET config = NULL"),
     "a missing entry": lambda path: execute(path, "DELETE FROM journal WHERE position = 7"),
     "a missing end": lambda path: execute(path, "DELETE FROM journal WHERE position > 7"),
@@ -88,8 +97,8 @@ def test_a_damaged_store_is_reported_and_left_as_it_is(tmp_path, damage):
 
 def test_a_newer_format_is_refused(tmp_path):
     run(LAB, tmp_path, [POSITIVE])
-    execute(tmp_path / "kalmix.db", "PRAGMA user_version = 2")
-    with pytest.raises(KalmixError, match=r"has format 2.*upgrade"):
+    execute(tmp_path / "kalmix.db", "PRAGMA user_version = 3")
+    with pytest.raises(KalmixError, match=r"has format 3.*upgrade"):
         run(LAB, tmp_path, [])
 
 
@@ -168,8 +177,76 @@ def test_the_replay_command_follows_a_change_of_hypotheses(tmp_path):
     assert kalmix("replay", config, tmp_path).stdout.splitlines() == live
 
 
-def test_other_modes_or_a_missing_pipeline_stop_the_daemon(tmp_path):
+def test_a_missing_pipeline_stops_the_daemon(tmp_path):
     run(scenario.CONFIG, tmp_path, scenario.stream(50, 6))
-    for changed, why in ((scenario.CONFIG.replace("modes.left", "modes.port"), "main: modes"), (LAB, "no longer in")):
-        with pytest.raises(KalmixError, match=why):
-            run(changed, tmp_path, [])
+    with pytest.raises(KalmixError, match="no longer in"):
+        run(LAB, tmp_path, [])
+
+
+def test_a_rebuild_reads_each_stretch_as_it_was_recorded(tmp_path):
+    renamed = LAB.replace("prior", 'fields.value = "result"\nsubscribe = "lab/#"\nprior')
+    latest = THREE_WAYS + 'sensors.test.fields.value = "verdict"\nsensors.test.subscribe = "bench"'
+    run(LAB, tmp_path, [POSITIVE, (POSITIVE[0], b'{"sensor": "test", "value": "purple"}')])
+    run(renamed, tmp_path, [("lab", b'{"sensor": "test", "result": "positive"}')])
+    with closing(Ledger(parsed(latest), tmp_path, 0, "rebuild")) as ledger:
+        assert "rebuilt from 2 of the journal's messages (rejected: 1 unknown_value)" in ledger.changes[0]
+    assert belief(run(latest, tmp_path, [("bench", b'{"verdict": "positive"}')])) == pytest.approx(64 / 65)
+
+
+@pytest.mark.parametrize(("limit", "why"), [("", "300 unknown_value"), ("[journal]\nmax_megabytes = 0.001", "none")])
+def test_a_rebuild_from_no_message_is_refused(tmp_path, limit, why):
+    run(LAB + limit, tmp_path, [POSITIVE] * 300)
+    if limit:
+        run(LAB + limit, tmp_path, [("kalmix/control", b"{}")] * 1000)  # which push the others out of the journal
+    before = (tmp_path / "kalmix.db").read_bytes()
+    with pytest.raises(KalmixError, match=rf"(?s)cannot be rebuilt.*lab \(rejected: {why}\)"):
+        run(THREE_WAYS.replace("positive", "high"), tmp_path, [], on_change="rebuild")
+    assert (tmp_path / "kalmix.db").read_bytes() == before
+
+
+def test_after_an_upgrade_seq_goes_on_from_what_was_published_and_a_replay_is_exact(tmp_path):
+    run(LAB, tmp_path, [POSITIVE] * 2)
+    execute(tmp_path / "kalmix.db", """UPDATE notes SET json = '"0.0.1"' WHERE name = 'release'""")
+    execute(tmp_path / "kalmix.db", "UPDATE notes SET json = '5' WHERE name = 'published'")  # that release made more
+    assert "another release recorded the entries up to 2;" in replayed(LAB, tmp_path)[1]
+    live = run(LAB, tmp_path, [POSITIVE]) + run(LAB, tmp_path, [POSITIVE])
+    assert [json.loads(line)["seq"] for line in live] == [6, 7]
+    lines, said = replayed(LAB, tmp_path)
+    assert lines[2:] == live and said.count("another release recorded the entries up to 2;") == 1
+
+
+READ_WITHOUT_RIGHTS = """
+import os, sys, tomllib
+from pathlib import Path
+from kalmix import Engine
+from kalmix.live.recording import export, replay_state
+
+def read(folder):
+    engine = Engine(tomllib.loads(sys.argv[1]))
+    list(replay_state(Path(folder), engine, print))
+    return len(list(export(Path(folder)))), engine.accepted
+
+read(sys.argv[2])  # loads the code, which another user may be unable to read
+if os.getuid() == 0:
+    os.setuid(65534)
+for folder in sys.argv[3:]:
+    print(os.access(folder, os.W_OK), *read(folder))
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs POSIX permissions")
+def test_a_read_only_copy_can_be_exported_and_replayed(tmp_path):
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        copies = [Path(name, each) for each in ("whole", "without index", "stopped")]
+        with closing(Ledger(parsed(LAB), tmp_path, 0)) as ledger:
+            ledger.receive([Delivery(*POSITIVE, 0, False, False)] * 3, True, 0)
+            ledger.commit()  # which is only in the write-ahead log
+            shutil.copytree(tmp_path, copies[0])
+            shutil.copytree(tmp_path, copies[1], ignore=shutil.ignore_patterns("*-shm"))
+        shutil.copytree(tmp_path, copies[2])
+        assert [len([*copy.glob("kalmix.db*")]) for copy in copies] == [3, 2, 1]
+        for path in Path(name).rglob("*"):
+            path.chmod(0o555)
+        done = subprocess.run([sys.executable, "-c", READ_WITHOUT_RIGHTS, LAB, tmp_path, *copies], capture_output=True)
+    assert done.stdout.splitlines() == [b"False 3 3"] * 3, done.stderr.decode()
