@@ -16,13 +16,15 @@ from kalmix.outcome import Outcome
 def _pipeline_as_recorded[Settings: PipelineBase](new: Settings, old: PipelineBase) -> Settings:
     known = set(old.field_names())  # of any other field, the old config said nothing
 
-    def reading_as[Part: PipelineBase | SensorBase](now: Part, then: PipelineBase | SensorBase) -> Part:
+    def reading_as(now: PipelineBase | SensorBase, then: PipelineBase | SensorBase) -> dict[str, object]:
         fields = {name: source for name, source in now.fields.items() if name not in known}
         fields |= {name: source for name, source in then.fields.items() if name in new.field_names()}
-        return now.model_copy(update={"fields": fields, "subscribe": then.subscribe})
+        return {"fields": fields, "subscribe": then.subscribe}
 
-    sensors = {name: reading_as(now, old.sensors.get(name, now)) for name, now in new.sensors.items()}
-    return reading_as(new, old).model_copy(update={"sensors": sensors})
+    sensors = {
+        name: now.model_copy(update=reading_as(now, old.sensors.get(name, now))) for name, now in new.sensors.items()
+    }
+    return new.model_copy(update=reading_as(new, old) | {"sensors": sensors})
 
 
 def _as_recorded(new: Config, old: Config) -> Config:

@@ -102,6 +102,35 @@ def test_a_newer_format_is_refused(tmp_path):
         run(LAB, tmp_path, [])
 
 
+DIE_IN_MIGRATION = """
+import os, sys, numpy
+from pathlib import Path
+from kalmix.adapters.store_writer import Writer
+
+# The first snapshot is too large for SQLite's cache, so part of the change reaches the disk.
+Writer(Path(sys.argv[1]), True).migrate(lambda mark, _: os._exit(9) if mark.id > 1 else {"x": numpy.ones(10**6)})
+"""
+
+
+def test_a_migration_is_whole_or_not_at_all(tmp_path):
+    def stored():
+        with closing(sqlite3.connect(tmp_path / "kalmix.db")) as database:
+            return database.execute("PRAGMA user_version").fetchone()[0], [*database.iterdump()]
+
+    changed = LAB.replace("0.8", "0.80001")
+    live = run(LAB, tmp_path, [POSITIVE]) + run(changed, tmp_path, [POSITIVE])
+    execute(tmp_path / "kalmix.db", "PRAGMA user_version = 1")
+    before = stored()
+    assert subprocess.run([sys.executable, "-c", DIE_IN_MIGRATION, tmp_path]).returncode == 9
+    assert (tmp_path / "kalmix.db-wal").stat().st_size > 10**6
+    with pytest.raises(KalmixError, match="Nothing has been touched"):
+        run(THREE_WAYS, tmp_path, [])
+    assert replayed(changed, tmp_path)[0] == live
+    assert stored() == before
+    assert belief(run(changed, tmp_path, [POSITIVE])) == pytest.approx(64 / 65, abs=1e-4)
+    assert stored()[0] == 2
+
+
 def test_a_second_daemon_is_refused(tmp_path):
     (config := tmp_path / "config.toml").write_text(LAB)
     with closing(Ledger(parsed(LAB), tmp_path, 0)):

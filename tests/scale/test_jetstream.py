@@ -1,6 +1,7 @@
 """The bridge and the workers, against Mosquitto and three NATS servers."""
 
 import asyncio
+import contextlib
 import json
 import signal
 import tomllib
@@ -172,6 +173,18 @@ async def test_those_who_were_only_paused_cannot_write_over_their_successors(tmp
         assert not await old_lane.send([], [after])
         stored = [frames.unpacked(await store.fetch(0, at)) for at in await store.extent(0)]
         assert [each for frame in frames.in_force(stored) for each in frame.entries] == [before]
+        await store.close()
+
+
+async def test_the_layout_moves_up_to_this_format_and_never_down(tmp_path):
+    with deployment(tmp_path, "") as system:
+        store = await JetStream.connect(system.urls, "test")
+        await store.set_up(1, 3, 10**8)
+        for was, partitions, refusal in ((1, 2, "put `partitions` back"), (1, 1, None), (3, 1, "upgrade Kalmix")):
+            await store.replace("layout", {"format": was, "partitions": 1}, (await store.record("layout"))[1])
+            with pytest.raises(KalmixError, match=refusal) if refusal else contextlib.nullcontext():
+                await store.set_up(partitions, 3, 10**8)
+            assert (await store.record("layout"))[0] == {"format": was if refusal else 2, "partitions": 1}
         await store.close()
 
 
