@@ -206,6 +206,15 @@ def test_the_replay_command_follows_a_change_of_hypotheses(tmp_path):
     assert kalmix("replay", config, tmp_path).stdout.splitlines() == live
 
 
+def test_other_modes_keep_the_tracks(tmp_path):
+    messages, changed = scenario.stream(1000, 6, 0), scenario.CONFIG.replace("modes.left", "modes.port")
+    live = run(scenario.CONFIG, tmp_path, messages[:900]) + run(changed, tmp_path, messages[900:])
+    _, unchanged = scenario.uninterrupted(parsed(scenario.CONFIG), messages)
+    ours, theirs = ([json.loads(line).get("x", 0) for line in lines] for lines in (live, unchanged))
+    assert ours == pytest.approx(theirs, abs=5)
+    assert replayed(changed, tmp_path) == (live, "")
+
+
 def test_a_missing_pipeline_stops_the_daemon(tmp_path):
     run(scenario.CONFIG, tmp_path, scenario.stream(50, 6))
     with pytest.raises(KalmixError, match="no longer in"):
