@@ -10,14 +10,14 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from kalmix.engine.reasons import Reason
+from kalmix.engine.stream.reasons import Reason
 
 type Cells = Sequence[Any] | NDArray[Any]
 type Record = dict[str, Any]
 type Indexes = NDArray[np.intp]
 
 
-def follow(record: Any, path: str) -> Any:
+def value_at(record: Any, path: str) -> Any:
     """The value at a name or a dotted path, in which a number indexes a list."""
     if isinstance(record, list | tuple | np.ndarray):
         head, _, rest = path.partition(".")
@@ -29,7 +29,7 @@ def follow(record: Any, path: str) -> Any:
         inner = record.get(head)
     else:
         return None
-    return follow(inner, rest) if rest else inner
+    return value_at(inner, rest) if rest else inner
 
 
 class Table(Protocol):
@@ -61,7 +61,7 @@ class Records:
 
     def column(self, name: str) -> Cells | None:
         if "." in name and name.partition(".")[0] in self.names:
-            return [follow(record, name) for record in self._records]
+            return [value_at(record, name) for record in self._records]
         return list(map(dict.get, self._records, repeat(name))) if name in self.names else None
 
     def records(self) -> list[Record]:
@@ -82,7 +82,7 @@ class Columns:
     def column(self, name: str) -> Cells | None:
         head, _, rest = name.partition(".")
         if name not in self._columns and head in self._columns:
-            return [follow(cell, rest) for cell in self._columns[head]]
+            return [value_at(cell, rest) for cell in self._columns[head]]
         return self._columns.get(name)
 
     def records(self) -> list[Record]:

@@ -16,7 +16,7 @@ import orjson
 
 from benchmarks.measure import against, row
 from benchmarks.workload import CONFIG, messages
-from kalmix.adapters.mqtt import Broker, Delivery, connect
+from kalmix.adapters.transport.mqtt import Broker, Delivery, connect
 from kalmix.config import load_config
 from kalmix.live.ledger import Ledger
 from tests.live.clients import Collector, flood, outsider

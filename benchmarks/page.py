@@ -11,9 +11,9 @@ from pathlib import Path
 
 from benchmarks import live, tracking, workload
 from benchmarks.measure import KALMIX, row, timed_command
-from tests.live.browser import browser_page
 from tests.live.clients import Collector, flood, outsider
 from tests.live.harness import Mosquitto, daemon, free_port, memory, until
+from tests.view.browser import browser_page
 
 TRACKS, COUNT = 2000, 40_000
 PANNING = """async () => {

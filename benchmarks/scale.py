@@ -17,8 +17,8 @@ from benchmarks.measure import KALMIX, best_of, one_core, peak_megabytes, row, r
 from benchmarks.tracking import write_log
 from benchmarks.workload import CONFIG, messages
 from tests.live.clients import Collector, flood, outsider
+from tests.live.cluster.servers import deployment, shared
 from tests.live.harness import until
-from tests.scale.servers import deployment, shared
 
 LINES = 10_000_000
 

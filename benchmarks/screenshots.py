@@ -6,8 +6,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from kalmix.adapters.embedded_broker import embedded_broker
-from kalmix.adapters.mqtt import connect
+from kalmix.adapters.transport.embedded_broker import embedded_broker
+from kalmix.adapters.transport.mqtt import connect
 from kalmix.live.daemon import Daemon
 from kalmix.live.ledger import Ledger
 from kalmix.live.web import listen, serve
@@ -15,8 +15,8 @@ from kalmix.view.page import page as make_page
 from kalmix.workbench.scenario import load_scenario
 from kalmix.workbench.simulate import publish
 from kalmix.workbench.world import World
-from tests.live.browser import browser_page
 from tests.live.harness import until
+from tests.view.browser import browser_page
 
 ROOT, SECONDS = Path(__file__).parents[1], 180
 

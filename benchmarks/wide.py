@@ -15,7 +15,7 @@ from benchmarks import live, workload
 from benchmarks.cases import CASES
 from benchmarks.measure import KALMIX, best_of, one_core, row, timed_command
 from kalmix import Engine
-from kalmix.replay import Options, replay
+from kalmix.replay.command import Options, replay
 
 SMALL, LARGE = 100_000, 1_000_000
 CONFIGS = workload.CONFIG.parent

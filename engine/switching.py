@@ -9,7 +9,7 @@ import numpy as np
 from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.lanes import Number, anywhere, where
 from kalmix.engine.compiled.struct import FLOAT, Dtype, Ref, array, struct
-from kalmix.engine.estimator import Floats
+from kalmix.engine.stream.estimator import Floats
 
 _TAYLOR_TERMS = 9
 _TAYLOR_REACH = 0.05  # with nine terms, the series is exact to rounding while rate * dt stays below this

@@ -1,3 +1,3 @@
-from kalmix.cli import main
+from kalmix.cli.app import main
 
 main()

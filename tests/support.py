@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from kalmix import Engine
-from kalmix.adapters.json_writer import JsonWriter
 from kalmix.adapters.tables import Batch, Records
+from kalmix.adapters.writers.json_writer import JsonWriter
 
 ROOT = Path(__file__).parents[1]
 GPS = {"model": "position", "sigma": {"x": 10.0, "y": 10.0}}

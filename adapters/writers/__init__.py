@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from kalmix.adapters.errors import KalmixError
-from kalmix.engine.estimates import Estimates
-from kalmix.engine.estimator import Layout
+from kalmix.engine.stream.estimates import Estimates
+from kalmix.engine.stream.estimator import Layout
 
 _WRITERS = {
     **dict.fromkeys(("", ".jsonl", ".ndjson"), ("text", "JsonLines")),

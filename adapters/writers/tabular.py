@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from kalmix.engine.estimates import Estimates
-from kalmix.engine.estimator import TIME, Choice, Layout, leaves
+from kalmix.engine.stream.estimates import Estimates
+from kalmix.engine.stream.estimator import TIME, Choice, Layout, leaves
 
 _GROUP_ROWS = 1 << 16
 _FORMULA = r"^([=+\-@\t\r\n＝＋－＠])"  # noqa: RUF001 - spreadsheets take the wide forms too

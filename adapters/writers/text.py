@@ -7,9 +7,9 @@ import numpy as np
 import orjson
 
 from kalmix.adapters.errors import KalmixError
-from kalmix.adapters.json_writer import JsonWriter
-from kalmix.engine.estimates import Estimates
-from kalmix.engine.estimator import Layout
+from kalmix.adapters.writers.json_writer import JsonWriter
+from kalmix.engine.stream.estimates import Estimates
+from kalmix.engine.stream.estimator import Layout
 
 
 class JsonLines:

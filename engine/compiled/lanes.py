@@ -17,7 +17,8 @@ from numba.core import cgutils
 from numba.core.typeconv import Conversion
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
 
-Number = Any  # a float or lanes of floats
+type Lanes = Any  # a float for each of several tracks
+type Number = Any  # a float, or lanes
 
 WIDTH = 8 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 4
 LANES = np.dtype([("lanes", np.float64, (WIDTH,))])

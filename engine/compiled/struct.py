@@ -8,7 +8,8 @@ numba, indexes are not checked; here they do not wrap around either.
 
 import hashlib
 import operator
-from typing import Any
+from annotationlib import get_annotations
+from typing import Any, ClassVar, Protocol, get_args, get_origin, overload
 
 import numpy as np
 from llvmlite import ir
@@ -19,7 +20,7 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, lower_builtin, models, register_model, type_callable, unbox
 from numpy.typing import NDArray
 
-from kalmix.engine.compiled.lanes import LANES, lanes_type
+from kalmix.engine.compiled.lanes import LANES, Lanes, lanes_type
 
 Ref = Any  # a struct or array as a kernel sees it
 Dtype = np.dtype[Any]
@@ -38,9 +39,54 @@ def struct(**fields: Dtype) -> Dtype:
     return np.dtype(list(fields.items()))
 
 
-def table(row: Dtype) -> Dtype:
+def rows_of(row: Dtype) -> Dtype:
     """A pointer to rows that live in a numpy array of their own, so that they can grow."""
     return struct(address=INT, stride=INT, row=array(struct(item=row), 0))
+
+
+class Array[Item](Protocol):
+    """A struct's array as a kernel sees it. Its field gives the shape with `sized`, or else it is open-ended."""
+
+    def __len__(self) -> int: ...
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+    @overload
+    def __getitem__(self, index: tuple[int, ...]) -> Any: ...
+    def __setitem__(self, index: int | tuple[int, ...], value: Item | float) -> None: ...
+
+
+class Rows[Item](Array[Item], Protocol):
+    """Rows that live in a numpy array of their own, so that they can grow."""
+
+    stride: int  # bytes
+
+
+type Matrix[Item] = Array[Array[Item]]
+
+
+def sized(*shape: int | str) -> Any:
+    """A name stands for a size that is given to `Struct.dtype`."""
+    return shape
+
+
+class Struct:
+    """Declares a struct by its annotations, which both lay out its memory and let mypy check the kernels."""
+
+    @classmethod
+    def dtype(cls, **sizes: int) -> Dtype:
+        """A size that is not given is 0, which makes an array at the end open-ended."""
+
+        def layout(kind: Any, shape: tuple[int | str, ...]) -> Dtype:
+            if get_origin(kind) is Rows:
+                return rows_of(layout(get_args(kind)[0], shape))
+            if get_origin(kind) in (Array, Matrix):
+                lengths = (sizes.get(size, 0) if isinstance(size, str) else size for size in shape)
+                return array(layout(get_args(kind)[0], (0,)), *lengths)
+            return {int: INT, float: FLOAT, Lanes: LANES}.get(kind) or kind.dtype(**sizes)
+
+        kinds = {name: kind for base in reversed(cls.__mro__) for name, kind in get_annotations(base).items()}
+        own = {name: kind for name, kind in kinds.items() if get_origin(kind) is not ClassVar}
+        return struct(**{name: layout(kind, getattr(cls, name, (0,))) for name, kind in own.items()})
 
 
 def with_methods(dtype: Dtype, **functions: Any) -> Dtype:

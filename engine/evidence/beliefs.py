@@ -9,19 +9,19 @@ import numpy as np
 
 from kalmix.engine.compiled.jit import Direct
 from kalmix.engine.compiled.struct import Memory
-from kalmix.engine.estimator import FIRST_COLUMN, Floats, Layout, Slots, Snapshot, leaves
 from kalmix.engine.evidence import driver
 from kalmix.engine.evidence.driver import BLANK, KEY, SPARE, state_dtype
-from kalmix.engine.history import NONE, node_dtype, reserve_history
-from kalmix.engine.inbox import Inbox
-from kalmix.engine.silence import EMPTY, NO_SLOT
-from kalmix.engine.stored import Indexes, Rewiring, columns_of, fields, fill, part, text_column, texts_in, under
-from kalmix.engine.stored_history import restore_history, rewired, store_history
+from kalmix.engine.stream.estimator import FIRST_COLUMN, Floats, Layout, Slots, Snapshot, leaves
+from kalmix.engine.stream.history import NONE, node_dtype, reserve_history
+from kalmix.engine.stream.inbox import Inbox
+from kalmix.engine.stream.silence import EMPTY, NO_SLOT
+from kalmix.engine.stream.stored import Indexes, Rewiring, columns_of, fields, fill, part, text_column, texts_in, under
+from kalmix.engine.stream.stored_history import restore_history, rewired, store_history
 
 _LEAP = 30 * 86400.0  # evidence can be sparse, so only a step this long is doubted
 _REFRESHES = 20  # in the quickest time scale
 _SPARE = 128  # messages that there is room for beyond a batch, so that a small one need not check
-_STORED_KEY = fields("spoke", "strikes", "struck", "struck_at", "distrusted", "lead", last_published="gist")
+_STORED_KEY = fields("spoke", "strikes", "struck", "struck_at", "distrusted", "lead", last_published="level")
 _STORED_STATE = fields("window", "time")
 
 # Where each stored field is among a state's numbers. One with several parts has a label for each.
@@ -52,45 +52,45 @@ class Columns:
 class Beliefs:
     headline: str
 
-    def __init__(self, store: Memory, common: Common, blank: Sequence[float], layout: Layout, private: int = 0) -> None:
-        self._store, self._inbox, self._common, self._slots = store, common.inbox, common, 0
+    def __init__(self, table: Memory, common: Common, blank: Sequence[float], layout: Layout, private: int = 0) -> None:
+        self._table, self._inbox, self._common, self._slots = table, common.inbox, common, 0
         self._baseline: str | None = None
         self._room, self._kernel = -1, Direct(driver.advance)
-        self._words_at = [store.word(name) for name in ("estimate_count", "next_row", "room")]
+        self._words_at = [table.word(name) for name in ("estimate_count", "next_row", "room")]
         self.layout, self.needs_ticks = layout, False
         self.width = 1 + max(leaf if isinstance(leaf, int) else leaf.column for _, leaf in leaves(layout))
-        store.bind("keys", np.zeros(1, KEY))
-        store.bind("nodes", np.zeros(1, node_dtype(common.inbox.columns + 2)))  # see the driver's `_take`
-        store.bind("states", np.zeros(SPARE + 1, state_dtype(len(blank))))
-        store.bind("estimates", np.zeros((2, self.width + private)))
-        store.tables["states"]["numbers"][BLANK] = self._blank = blank
-        store["state_pool"]["top"], store["size"], store["width"] = SPARE, len(blank), self.width + private
-        store["ledger"]["queue"], store["baseline"], store["needs_reading"] = EMPTY, NO_SLOT, True
-        store["ledger"]["clock"]["now"], store["ledger"]["clock"]["near"] = math.nan, _LEAP
-        store["lateness"], store["max_keys"] = common.lateness, common.max_keys
+        table.bind("keys", np.zeros(1, KEY))
+        table.bind("nodes", np.zeros(1, node_dtype(common.inbox.columns + 2)))  # see the driver's `_take`
+        table.bind("states", np.zeros(SPARE + 1, state_dtype(len(blank))))
+        table.bind("estimates", np.zeros((2, self.width + private)))
+        table.tables["states"]["numbers"][BLANK] = self._blank = blank
+        table["state_pool"]["top"], table["size"], table["width"] = SPARE, len(blank), self.width + private
+        table["timing"]["queue"], table["baseline"], table["needs_reading"] = EMPTY, NO_SLOT, True
+        table["timing"]["clock"]["now"], table["timing"]["clock"]["near"] = math.nan, _LEAP
+        table["lateness"], table["max_keys"] = common.lateness, common.max_keys
 
     def _drifts(self, quickest: float, settles_after: float) -> None:
         """Say that beliefs change with time alone, so that order matters and they are published as they do."""
-        store, chosen = self._store, self._common.refresh
-        store["refresh"] = max(quickest / _REFRESHES, 1.0) if chosen is None else chosen
-        store["ordered"], store["refresh_in_logs"], store["settles_after"] = True, bool(chosen), settles_after
+        table, chosen = self._table, self._common.refresh
+        table["refresh"] = max(quickest / _REFRESHES, 1.0) if chosen is None else chosen
+        table["ordered"], table["refresh_in_logs"], table["settles_after"] = True, bool(chosen), settles_after
         self.needs_ticks = True
 
     def _finish(self, estimates: Floats) -> None:
         """Fill in what is worked out for a whole batch at once."""
 
     def _advance(self, count: int, ticking: bool = False, restating: int = 0, forgetting: int = NO_SLOT) -> Floats:
-        store, room, words = self._store, count + restating + 1, self._store.words
+        table, room, words = self._table, count + restating + 1, self._table.words
         self._room -= count
         if self._room < 0:
-            reserve_history(store, count + _SPARE)
+            reserve_history(table, count + _SPARE)
             self._room = _SPARE
         made, next_row, free = self._words_at
         words[made] = words[next_row] = 0
         while True:
-            estimates = store.reserve("estimates", room + 2, words[made] + 1)
+            estimates = table.reserve("estimates", room + 2, words[made] + 1)
             words[free] = len(estimates) - 2
-            if self._kernel.call(store, self._inbox.memory, count, ticking, restating, forgetting):
+            if self._kernel.call(table, self._inbox.memory, count, ticking, restating, forgetting):
                 break
             room = 2 * len(estimates)
         estimates = estimates[1 : words[made] + 1]
@@ -99,15 +99,15 @@ class Beliefs:
         return estimates
 
     def feed(self, keys: Slots) -> Floats:
-        self._store.reserve("keys", keys.slots, self._slots)
+        self._table.reserve("keys", keys.slots, self._slots)
         self._slots = keys.slots
         if self._baseline is not None:
-            self._store["baseline"] = keys.get(self._baseline, NO_SLOT)
+            self._table["baseline"] = keys.get(self._baseline, NO_SLOT)
         return self._advance(self._inbox.count)
 
     def tick(self, seconds: float, now: float) -> Floats:
         if self.needs_ticks:
-            self._store["ledger"]["clock"]["elapsed"] += seconds
+            self._table["timing"]["clock"]["elapsed"] += seconds
         return self._advance(0, ticking=True)
 
     def restate(self) -> Floats:
@@ -116,10 +116,10 @@ class Beliefs:
     def vacant(self, slots: list[int]) -> list[int]:
         if not slots:
             return slots
-        heads = self._store.tables["keys"]["chain"]["head"]
+        heads = self._table.tables["keys"]["chain"]["head"]
         vacant = [slot for slot in slots if heads[slot] == NONE]
-        if self._store["baseline"] in vacant:
-            self._store["baseline"] = NO_SLOT
+        if self._table["baseline"] in vacant:
+            self._table["baseline"] = NO_SLOT
         return vacant
 
     def forget(self, slot: int) -> Floats:
@@ -136,7 +136,7 @@ class Beliefs:
         """Mend restored numbers whose coding has changed."""
 
     def snapshot(self, slots: Indexes) -> Snapshot:
-        snapshot, keys, states = store_history(self._store, self._store.tables["keys"], slots)
+        snapshot, keys, states = store_history(self._table, self._table.tables["keys"], slots)
         values, numbers = snapshot["messages.values"], states["numbers"]
         snapshot |= under("messages.", {"values": values[:, :-2], "own_time": values[:, -2], "unheard": values[:, -1]})
         for name, place in self._places().items():
@@ -153,7 +153,7 @@ class Beliefs:
         rewiring = rewiring if self._reads_alike(snapshot) else replace(rewiring, columns=None)
         snapshot = rewired(snapshot, rewiring, self._inbox.columns)
         values = np.column_stack([snapshot[f"messages.{name}"] for name in ("values", "own_time", "unheard")])
-        keys, states = restore_history(self._store, "keys", snapshot | {"messages.values": values})
+        keys, states = restore_history(self._table, "keys", snapshot | {"messages.values": values})
         fill(keys, _STORED_KEY, part("keys.", snapshot))
         fill(states, _STORED_STATE, part("states.", snapshot))
         states["numbers"] = self._blank

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, table
-from kalmix.engine.estimator import FIRST_COLUMN, SLOT, Floats, Shape, Snapshot
+from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, rows_of
 from kalmix.engine.evidence import families
 from kalmix.engine.evidence.beliefs import Beliefs, Columns, Common, Places
-from kalmix.engine.evidence.driver import always_ordered, head_state, store_dtype
+from kalmix.engine.evidence.driver import always_ordered, head_state, table_dtype
 from kalmix.engine.evidence.families import CATEGORICAL, MEAN, PROPORTION, RATE
 from kalmix.engine.evidence.summaries import Questions, Summary
-from kalmix.engine.inbox import value_of
-from kalmix.engine.reasons import Reason
-from kalmix.engine.silence import NO_SLOT
-from kalmix.engine.stored import Indexes, text_column, texts_in
+from kalmix.engine.stream.estimator import FIRST_COLUMN, SLOT, Floats, Shape, Snapshot
+from kalmix.engine.stream.inbox import value_of
+from kalmix.engine.stream.reasons import Reason
+from kalmix.engine.stream.silence import NO_SLOT
+from kalmix.engine.stream.stored import Indexes, text_column, texts_in
 
 VALUE, COUNT, OUT_OF = range(3)  # successes out of trials, or a count out of an exposure
 NO_REPORT = -1.0  # in place of a category
@@ -35,29 +35,29 @@ _WORTH_PUBLISHING = 0.02
 
 
 @inline
-def _check(store: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
+def _check(table: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
     for sensor in range(message.sensor, message.sensor_stop):
         count, out_of = value_of(inbox, message.values, sensor, COUNT), value_of(inbox, message.values, sensor, OUT_OF)
-        if math.isnan(count) != math.isnan(out_of) and not (store.by_event or store.by_counter):
+        if math.isnan(count) != math.isnan(out_of) and not (table.by_event or table.by_counter):
             return Reason.INCOMPLETE
-        if count % 1.0 > 0.0 or (store.family == PROPORTION and (count > out_of or out_of % 1.0 > 0.0)):
+        if count % 1.0 > 0.0 or (table.family == PROPORTION and (count > out_of or out_of % 1.0 > 0.0)):
             return Reason.IMPOSSIBLE_VALUE
     return Reason.ACCEPTED
 
 
 @inline
-def _read(store: Ref, inbox: Ref, node: Ref, sensor: int, numbers: Ref, dt: float) -> bool:
+def _read(table: Ref, inbox: Ref, node: Ref, sensor: int, numbers: Ref, dt: float) -> bool:
     """Put a sensor's observation in `store.seen`, if it has one."""
-    seen, value = store.seen, value_of(inbox, node.values, sensor, VALUE)
+    seen, value = table.seen, value_of(inbox, node.values, sensor, VALUE)
     count, out_of = value_of(inbox, node.values, sensor, COUNT), value_of(inbox, node.values, sensor, OUT_OF)
-    if store.family == MEAN:
+    if table.family == MEAN:
         seen[0], seen[1], seen[2] = 1.0, value, 0.0
-    elif store.family == CATEGORICAL:
-        for i in range(store.parts):
+    elif table.family == CATEGORICAL:
+        for i in range(table.parts):
             seen[i] = value == i
-    elif store.by_event or store.by_counter:
-        seen[0], seen[1] = 1.0 if math.isnan(count) else count, dt / store.per
-        if store.by_counter:
+    elif table.by_event or table.by_counter:
+        seen[0], seen[1] = 1.0 if math.isnan(count) else count, dt / table.per
+        if table.by_counter:
             if math.isnan(count):
                 return False
             was_reset = count < _DIP * numbers[_COUNTER]
@@ -68,119 +68,119 @@ def _read(store: Ref, inbox: Ref, node: Ref, sensor: int, numbers: Ref, dt: floa
     elif math.isnan(count):
         seen[0], seen[1] = value, 1.0 - value
     else:
-        seen[0], seen[1] = count, out_of - count if store.family == PROPORTION else out_of
+        seen[0], seen[1] = count, out_of - count if table.family == PROPORTION else out_of
         return True
-    return not (math.isnan(value) or (store.family != MEAN and value == NO_REPORT))
+    return not (math.isnan(value) or (table.family != MEAN and value == NO_REPORT))
 
 
 @routine
-def _watch(store: Ref, numbers: Ref, time: float) -> None:
+def _watch(table: Ref, numbers: Ref, time: float) -> None:
     """Shiryaev-Roberts statistics for the changes. With none, their mean reaches N at most once in N messages."""
-    size, total, likeliest = store.parts + 3, 0.0, 0
-    steady, first = _TALLY + 2 * store.parts, _TALLY + 3 * store.parts
-    families.posterior(store, store.flat, numbers, steady, store.now, 0)
-    log_chance = families.log_predictive(store, store.now, store.seen)
-    value = store.seen[1]
-    if store.family == MEAN and numbers[steady] >= _SETTLED:  # one wild value must not widen what counts as steady
-        reach = _WILD * math.sqrt(store.now[3] / store.now[2]) or math.inf
-        store.seen[1] = min(max(value, store.now[0] - reach), store.now[0] + reach)
+    size, total, likeliest = table.parts + 3, 0.0, 0
+    steady, first = _TALLY + 2 * table.parts, _TALLY + 3 * table.parts
+    families.posterior(table, table.flat, numbers, steady, table.now, 0)
+    log_chance = families.log_predictive(table, table.now, table.seen)
+    value = table.seen[1]
+    if table.family == MEAN and numbers[steady] >= _SETTLED:  # one wild value must not widen what counts as steady
+        reach = _WILD * math.sqrt(table.now[3] / table.now[2]) or math.inf
+        table.seen[1] = min(max(value, table.now[0] - reach), table.now[0] + reach)
     suspicion = 0.0
-    for which in range(store.watched):
+    for which in range(table.watched):
         suspicion = max(suspicion, numbers[first + which * size + 1])
-    if store.family != MEAN or suspicion < _SUSPECT:  # or a new level would widen the spread before it was found
-        families.add(store, numbers, steady, store.seen)
-    store.seen[1] = value
+    if table.family != MEAN or suspicion < _SUSPECT:  # or a new level would widen the spread before it was found
+        families.add(table, numbers, steady, table.seen)
+    table.seen[1] = value
     if not math.isfinite(log_chance):
         return
-    for which in range(store.watched):
+    for which in range(table.watched):
         at = first + which * size
-        families.shift(store, store.now, which, store.shifted)
-        log_ratio = families.log_predictive(store, store.shifted, store.seen) - log_chance
-        log_ratio = min(log_ratio, _MOST_FOR_A_VALUE if store.family == MEAN else 50.0)
+        families.shift(table, table.now, which, table.shifted)
+        log_ratio = families.log_predictive(table, table.shifted, table.seen) - log_chance
+        log_ratio = min(log_ratio, _MOST_FOR_A_VALUE if table.family == MEAN else 50.0)
         if numbers[at + 1] <= 0.0:  # a change is likelier to begin here than to have begun before
             numbers[at + 1], numbers[at + 2] = 0.0, time
-            families.fade(store, numbers, at + 3, 0.0)
-        families.add(store, numbers, at + 3, store.seen)
+            families.fade(table, numbers, at + 3, 0.0)
+        families.add(table, numbers, at + 3, table.seen)
         numbers[at], numbers[at + 1] = (1.0 + numbers[at]) * math.exp(log_ratio), numbers[at + 1] + log_ratio
         total += numbers[at]
         likeliest = which if numbers[at] > numbers[first + likeliest * size] else likeliest
-    if total >= store.false_alarm_every * store.watched:
+    if total >= table.false_alarm_every * table.watched:
         at = first + likeliest * size
         numbers[_CHANGES], numbers[_CHANGED_AT] = numbers[_CHANGES] + 1.0, numbers[at + 2]
-        for i in range(store.parts):  # the data that raised the alarm are too extreme to judge the next one by
+        for i in range(table.parts):  # the data that raised the alarm are too extreme to judge the next one by
             numbers[_TALLY + i], numbers[steady + i] = numbers[at + 3 + i], 0.0
-        for which in range(store.watched):
+        for which in range(table.watched):
             numbers[first + which * size] = numbers[first + which * size + 1] = 0.0
 
 
 @inline
-def _age(store: Ref, numbers: Ref, dt: float) -> float:
+def _age(table: Ref, numbers: Ref, dt: float) -> float:
     """Fade the belief, and return the share of a wait of `dt` that is still remembered."""
-    if not (store.forgetting and dt > 0.0):
+    if not (table.forgetting and dt > 0.0):
         return 1.0
-    lost = -math.expm1(-store.forgetting * dt)
-    families.fade(store, numbers, _TALLY, 1.0 - lost)
-    return float(lost / (store.forgetting * dt))
+    lost = -math.expm1(-table.forgetting * dt)
+    families.fade(table, numbers, _TALLY, 1.0 - lost)
+    return float(lost / (table.forgetting * dt))
 
 
 @inline
-def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
-    numbers, seen, dt = state.numbers, store.seen, node.time - state.time
-    remembered, bits = _age(store, numbers, dt), 0.0
+def _update(table: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
+    numbers, seen, dt = state.numbers, table.seen, node.time - state.time
+    remembered, bits = _age(table, numbers, dt), 0.0
     for sensor in range(node.sensor, node.sensor_stop):
-        if _read(store, inbox, node, sensor, numbers, dt):
-            families.posterior(store, store.prior, numbers, _TALLY, store.now, 0)
-            log_chance = families.log_predictive(store, store.now, seen)
+        if _read(table, inbox, node, sensor, numbers, dt):
+            families.posterior(table, table.prior, numbers, _TALLY, table.now, 0)
+            log_chance = families.log_predictive(table, table.now, seen)
             estimate[_SURPRISE] = bits = bits - log_chance / math.log(2.0)
-            families.add(store, numbers, _TALLY + store.parts, seen)
-            families.add(store, numbers, _TALLY, seen)
-            if store.by_event or store.by_counter:  # the wait's beginning has already faded
-                numbers[_TALLY] -= seen[0] * (1.0 - remembered) * store.by_counter
+            families.add(table, numbers, _TALLY + table.parts, seen)
+            families.add(table, numbers, _TALLY, seen)
+            if table.by_event or table.by_counter:  # the wait's beginning has already faded
+                numbers[_TALLY] -= seen[0] * (1.0 - remembered) * table.by_counter
                 numbers[_TALLY + 1] -= seen[1] * (1.0 - remembered)
-            if store.watched:
-                _watch(store, numbers, node.time)
+            if table.watched:
+                _watch(table, numbers, node.time)
             dt = 0.0
 
 
 @inline
-def _coast(store: Ref, inbox: Ref, state: Ref, time: float) -> None:
+def _coast(table: Ref, inbox: Ref, state: Ref, time: float) -> None:
     dt = time - state.time
-    remembered = _age(store, state.numbers, dt)
-    if store.by_event:  # a wait with no event is evidence
-        state.numbers[_TALLY + 1] += remembered * dt / store.per
-        state.numbers[_TALLY + store.parts + 1] += dt / store.per
+    remembered = _age(table, state.numbers, dt)
+    if table.by_event:  # a wait with no event is evidence
+        state.numbers[_TALLY + 1] += remembered * dt / table.per
+        state.numbers[_TALLY + table.parts + 1] += dt / table.per
 
 
 @inline
-def _report(store: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
+def _report(table: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
     """After the estimate's own columns come the tally of everything, and the baseline key's parameters."""
-    numbers, private = state.numbers, store.width - store.parts - store.parameters
-    families.posterior(store, store.prior, numbers, _TALLY, estimate, _PARAMETERS)
-    if store.watched:
-        changes = _PARAMETERS + store.parameters
+    numbers, private = state.numbers, table.width - table.parts - table.parameters
+    families.posterior(table, table.prior, numbers, _TALLY, estimate, _PARAMETERS)
+    if table.watched:
+        changes = _PARAMETERS + table.parameters
         estimate[changes], estimate[changes + 1] = numbers[_CHANGES], numbers[_CHANGED_AT]
     strength = 0.0
-    for i in range(store.parts):
-        estimate[private + i] = numbers[_TALLY + store.parts + i]
+    for i in range(table.parts):
+        estimate[private + i] = numbers[_TALLY + table.parts + i]
         strength += estimate[_PARAMETERS + i]
-    if store.baseline != NO_SLOT and store.baseline != estimate[SLOT] and head_state(store, store.baseline):
-        other = store.states[head_state(store, store.baseline)]
-        for i in range(store.parts):
-            store.seen[i] = other.numbers[_TALLY + i]
-        families.fade(store, store.seen, 0, math.exp(-store.forgetting * max(state.time - other.time, 0.0)))
-        families.posterior(store, store.prior, store.seen, 0, estimate, private + store.parts)
-    if not store.refresh:
+    if table.baseline != NO_SLOT and table.baseline != estimate[SLOT] and head_state(table, table.baseline):
+        other = table.states[head_state(table, table.baseline)]
+        for i in range(table.parts):
+            table.seen[i] = other.numbers[_TALLY + i]
+        families.fade(table, table.seen, 0, math.exp(-table.forgetting * max(state.time - other.time, 0.0)))
+        families.posterior(table, table.prior, table.seen, 0, estimate, private + table.parts)
+    if not table.refresh:
         return 0.0
-    if store.family >= RATE:
-        strength = estimate[_PARAMETERS + 1] * (1.0 if store.family == MEAN else estimate[_PARAMETERS] ** -0.5)
+    if table.family >= RATE:
+        strength = estimate[_PARAMETERS + 1] * (1.0 if table.family == MEAN else estimate[_PARAMETERS] ** -0.5)
     return math.log(strength + 1e-300) / _WORTH_PUBLISHING
 
 
-_STORE = store_dtype(
+_TABLE = table_dtype(
     {"check": _check, "is_ordered": always_ordered, "update": _update, "coast": _coast, "report": _report},
     **dict.fromkeys(("family", "parts", "parameters", "watched", "by_event", "by_counter"), INT),
     **dict.fromkeys(("forgetting", "per", "false_alarm_every"), FLOAT),
-    **dict.fromkeys(("prior", "flat", "seen", "now", "shifted"), table(FLOAT)),
+    **dict.fromkeys(("prior", "flat", "seen", "now", "shifted"), rows_of(FLOAT)),
 )
 
 
@@ -198,17 +198,17 @@ class ConjugateSpec:
 
 class Conjugate(Beliefs):
     def __init__(self, common: Common, spec: ConjugateSpec) -> None:
-        store, family, size = Memory(_STORE), spec.family, len(spec.prior)
+        table, family, size = Memory(_TABLE), spec.family, len(spec.prior)
         parts = 3 if family == MEAN else size
         watched = 0 if spec.false_alarm_every is None else 2 if family == MEAN else size
         for name in ("prior", "seen", "now", "shifted"):
-            store.bind(name, np.array(list(spec.prior.values()), float))
+            table.bind(name, np.array(list(spec.prior.values()), float))
         # A change is a matter of the data alone: against a firm and wrong prior, everything would be one.
-        store.bind("flat", np.array({RATE: [0.5, 0.0], MEAN: [0.0, 0.0, -0.5, 0.0]}.get(family, [0.5] * size)))
-        store["family"], store["parts"], store["parameters"], store["watched"] = family, parts, size, watched
-        store["by_event"], store["by_counter"], store["per"] = spec.reads == "events", spec.reads == "counter", spec.per
-        store["forgetting"] = math.log(2) / (spec.half_life or math.inf)
-        store["false_alarm_every"] = spec.false_alarm_every or math.inf
+        table.bind("flat", np.array({RATE: [0.5, 0.0], MEAN: [0.0, 0.0, -0.5, 0.0]}.get(family, [0.5] * size)))
+        table["family"], table["parts"], table["parameters"], table["watched"] = family, parts, size, watched
+        table["by_event"], table["by_counter"], table["per"] = spec.reads == "events", spec.reads == "counter", spec.per
+        table["forgetting"] = math.log(2) / (spec.half_life or math.inf)
+        table["false_alarm_every"] = spec.false_alarm_every or math.inf
 
         column = Columns(_PARAMETERS)
         layout: dict[str, Shape] = {"parameters": column.named(list(spec.prior))}
@@ -216,10 +216,10 @@ class Conjugate(Beliefs):
         self._summary = Summary(family, spec.prior, spec.questions, spec.baseline is not None, column)
         layout |= {**self._summary.layout, "surprise": _SURPRISE, **changes}
         blank = [0.0, 0.0, 0.0, math.nan, *[0.0] * ((3 if watched else 2) * parts + watched * (parts + 3))]
-        super().__init__(store, common, blank, layout, private=parts + size)
+        super().__init__(table, common, blank, layout, private=parts + size)
         self.headline = f"mean.{next(iter(spec.prior))}" if family == CATEGORICAL else "mean"
         self._spec, self._baseline, self._parts = spec, spec.baseline, parts
-        store["ordered"], store["needs_reading"] = watched > 0 or spec.reads != "counts", spec.reads != "events"
+        table["ordered"], table["needs_reading"] = watched > 0 or spec.reads != "counts", spec.reads != "events"
         if spec.reads == "events":
             self._drifts(spec.half_life or 1200.0, math.inf)
         elif spec.half_life:
@@ -236,7 +236,7 @@ class Conjugate(Beliefs):
     def _places(self) -> Places:
         spec, at = self._spec, Columns(_TALLY)
         parts = ["n", "mean", "spread"] if spec.family == MEAN else list(spec.prior)
-        changes = list(spec.prior)[: int(self._store["watched"])]
+        changes = list(spec.prior)[: int(self._table["watched"])]
         tallies = {"believed": at.named(parts), "all": at.named(parts), "steady": at.named(parts if changes else [])}
         tallies["watch"] = at.named(
             [f"{own} {part}" for own in changes for part in ("statistic", "cusum", "since", *parts)]

@@ -12,15 +12,15 @@ A kind gives its store these methods, each of which takes the store first:
 import math
 from typing import Any
 
-from kalmix.engine import history, silence
-from kalmix.engine.clock import CLOCK, exposes_wild_head, observe
 from kalmix.engine.compiled.jit import inline, kernel, routine
-from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Ref, array, struct, table, with_methods
-from kalmix.engine.estimator import FIRST_COLUMN, ROW, SLOT, TIME
-from kalmix.engine.history import CHAIN, NONE, history_fields
-from kalmix.engine.inbox import FOREIGN, is_new
-from kalmix.engine.reasons import Reason
-from kalmix.engine.silence import LINKS, NO_SLOT, QUEUE
+from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Ref, array, rows_of, struct, with_methods
+from kalmix.engine.stream import history, silence
+from kalmix.engine.stream.clock import CLOCK, exposes_wild_head, observe
+from kalmix.engine.stream.estimator import FIRST_COLUMN, ROW, SLOT, TIME
+from kalmix.engine.stream.history import CHAIN, NONE, history_fields
+from kalmix.engine.stream.inbox import FOREIGN, is_new
+from kalmix.engine.stream.reasons import Reason
+from kalmix.engine.stream.silence import LINKS, NO_SLOT, QUEUE
 
 BLANK, SPARE = NONE, 1  # states: the one that a key begins from, and one for a copy
 _CATCH_UP = 64  # refreshes of one key that a gap in a log can bring
@@ -32,7 +32,7 @@ KEY = struct(
     chain=CHAIN,
     **LINKS,
     spoke=FLOAT,  # the clock's `elapsed` at its last message
-    gist=FLOAT,
+    level=FLOAT,
     strikes=INT,  # messages in a row from one sensor that were too late, each later than the last
     struck=INT,
     struck_at=FLOAT,
@@ -45,11 +45,11 @@ def state_dtype(numbers: int) -> Dtype:
     return struct(window=INT, time=FLOAT, numbers=array(FLOAT, numbers))
 
 
-def store_dtype(methods: dict[str, Any], **settings: Dtype) -> Dtype:
+def table_dtype(methods: dict[str, Any], **settings: Dtype) -> Dtype:
     fields = struct(
         **history_fields(state_dtype(0)),
-        ledger=struct(clock=CLOCK, queue=QUEUE, held=INT),
-        keys=table(KEY),
+        timing=struct(clock=CLOCK, queue=QUEUE, held=INT),
+        keys=rows_of(KEY),
         size=INT,  # of a state's numbers
         max_keys=INT,
         ordered=INT,
@@ -58,7 +58,7 @@ def store_dtype(methods: dict[str, Any], **settings: Dtype) -> Dtype:
         refresh_in_logs=INT,
         settles_after=FLOAT,
         baseline=INT,  # the slot of the key that others are compared with
-        estimates=table(array(FLOAT, 0)),  # row 0 is scratch
+        estimates=rows_of(array(FLOAT, 0)),  # row 0 is scratch
         width=INT,
         estimate_count=INT,
         room=INT,
@@ -70,201 +70,201 @@ def store_dtype(methods: dict[str, Any], **settings: Dtype) -> Dtype:
 
 
 @inline
-def head_state(store: Ref, slot: int) -> int:
-    return int(store.nodes[store.keys[slot].chain.head].state)
+def head_state(table: Ref, slot: int) -> int:
+    return int(table.nodes[table.keys[slot].chain.head].state)
 
 
 @inline
-def _copy(store: Ref, source: int, target: int) -> Ref:
-    state = store.states[target]
+def _copy(table: Ref, source: int, target: int) -> Ref:
+    state = table.states[target]
     if source != target:
-        state.window, state.time = 0, store.states[source].time
-        for i in range(store.size):
-            state.numbers[i] = store.states[source].numbers[i]
+        state.window, state.time = 0, table.states[source].time
+        for i in range(table.size):
+            state.numbers[i] = table.states[source].numbers[i]
     return state
 
 
 @inline
-def _begin_estimate(store: Ref, slot: int, row: int) -> Ref:
-    estimate = store.estimates[store.estimate_count + 1]
+def _begin_estimate(table: Ref, slot: int, row: int) -> Ref:
+    estimate = table.estimates[table.estimate_count + 1]
     estimate[ROW], estimate[SLOT] = row, slot
-    for column in range(FIRST_COLUMN, store.width):
+    for column in range(FIRST_COLUMN, table.width):
         estimate[column] = math.nan
     return estimate
 
 
 @routine
-def _publish(store: Ref, inbox: Ref, slot: int, state: Ref, always: bool) -> None:
-    estimate, key = store.estimates[store.estimate_count + 1], store.keys[slot]
-    estimate[TIME], gist = state.time, store.report(store, inbox, state, estimate)
-    if always or abs(gist - key.gist) >= 1.0:
-        store.estimate_count += 1
-        key.gist = gist
+def _publish(table: Ref, inbox: Ref, slot: int, state: Ref, always: bool) -> None:
+    estimate, key = table.estimates[table.estimate_count + 1], table.keys[slot]
+    estimate[TIME], level = state.time, table.report(table, inbox, state, estimate)
+    if always or abs(level - key.level) >= 1.0:
+        table.estimate_count += 1
+        key.level = level
 
 
 @routine
-def _preview(store: Ref, inbox: Ref, slot: int, row: int, silent_for: float, always: bool) -> None:
-    state = _copy(store, head_state(store, slot), SPARE)
-    _begin_estimate(store, slot, row)
+def _preview(table: Ref, inbox: Ref, slot: int, row: int, silent_for: float, always: bool) -> None:
+    state = _copy(table, head_state(table, slot), SPARE)
+    _begin_estimate(table, slot, row)
     time = state.time + silent_for
-    store.coast(store, inbox, state, time)
+    table.coast(table, inbox, state, time)
     state.time = time
-    _publish(store, inbox, slot, state, always)
+    _publish(table, inbox, slot, state, always)
 
 
 @inline
-def _refresh(store: Ref, inbox: Ref, row: int) -> bool:
+def _refresh(table: Ref, inbox: Ref, row: int) -> bool:
     """Publish the beliefs that have drifted. False if there is no room for more estimates."""
-    queue, elapsed = store.ledger.queue, store.ledger.clock.elapsed
-    while store.refresh > 0.0 and queue.oldest != NO_SLOT and store.keys[queue.oldest].heard + store.refresh < elapsed:
-        if store.estimate_count >= store.room:
+    queue, elapsed = table.timing.queue, table.timing.clock.elapsed
+    while table.refresh > 0.0 and queue.oldest != NO_SLOT and table.keys[queue.oldest].heard + table.refresh < elapsed:
+        if table.estimate_count >= table.room:
             return False
         slot = queue.oldest
-        key = store.keys[slot]
-        due = max(key.heard + store.refresh, elapsed - _CATCH_UP * store.refresh)
-        _preview(store, inbox, slot, row, due - key.spoke, False)
-        silence.hear(queue, store.keys, slot, due)
-        if due - key.spoke > store.settles_after:
-            silence.remove(queue, store.keys, slot)
-    return bool(store.estimate_count < store.room)
+        key = table.keys[slot]
+        due = max(key.heard + table.refresh, elapsed - _CATCH_UP * table.refresh)
+        _preview(table, inbox, slot, row, due - key.spoke, False)
+        silence.hear(queue, table.keys, slot, due)
+        if due - key.spoke > table.settles_after:
+            silence.remove(queue, table.keys, slot)
+    return bool(table.estimate_count < table.room)
 
 
 @routine
-def _replay(store: Ref, inbox: Ref, chain: Ref, node: int, source: int, changed: int) -> None:
+def _replay(table: Ref, inbox: Ref, chain: Ref, node: int, source: int, changed: int) -> None:
     """Apply the nodes from one on. Only the `changed` one writes what is particular to a message in the estimate."""
     while node != NONE:
-        target = store.nodes[node].state or store.nodes[chain.head].state
-        state = _copy(store, source, target)
+        target = table.nodes[node].state or table.nodes[chain.head].state
+        state = _copy(table, source, target)
         if source == BLANK:
-            state.time = store.nodes[node].time
-        estimate = store.estimates[store.estimate_count + 1 if node == changed else 0]
-        store.update(store, inbox, store.nodes[node], state, estimate)
-        state.time = store.nodes[node].time
-        node, source = store.nodes[node].next, target
+            state.time = table.nodes[node].time
+        estimate = table.estimates[table.estimate_count + 1 if node == changed else 0]
+        table.update(table, inbox, table.nodes[node], state, estimate)
+        state.time = table.nodes[node].time
+        node, source = table.nodes[node].next, target
 
 
 @inline
-def _take_back(store: Ref, inbox: Ref, chain: Ref, time: float) -> None:
+def _take_back(table: Ref, inbox: Ref, chain: Ref, time: float) -> None:
     """Bring a key back from a wild time: undo what came since if that is still possible, else just move its clock."""
-    keep = history.place_of(store, chain, time) if history.reaches(store, chain, time) else NONE
-    if keep == NONE or not store.ordered:
-        history.keep_only_head(store, chain, inbox.columns)
-        chain.marked_at = store.nodes[chain.head].time = store.states[store.nodes[chain.head].state].time = time
+    keep = history.place_of(table, chain, time) if history.reaches(table, chain, time) else NONE
+    if keep == NONE or not table.ordered:
+        history.keep_only_head(table, chain, inbox.columns)
+        chain.marked_at = table.nodes[chain.head].time = table.states[table.nodes[chain.head].state].time = time
         return
-    current = store.nodes[keep].state != NONE
-    history.cut_after(store, chain, keep)
+    current = table.nodes[keep].state != NONE
+    history.cut_after(table, chain, keep)
     if not current:
-        node, source = history.rewind(store, chain, keep)
-        _replay(store, inbox, chain, node, source, NONE)
+        node, source = history.rewind(table, chain, keep)
+        _replay(table, inbox, chain, node, source, NONE)
 
 
 @inline
-def _is_locked_out(store: Ref, key: Ref, message: Ref) -> bool:
+def _is_locked_out(table: Ref, key: Ref, message: Ref) -> bool:
     """Whether a sensor keeps on along a time line that another message dragged its key away from."""
     goes_on = key.strikes > 0 and key.struck == message.sensor and message.time > key.struck_at
     key.strikes, key.struck, key.struck_at = key.strikes + 1 if goes_on else 1, message.sensor, message.time
-    head = store.nodes[key.chain.head]
+    head = table.nodes[key.chain.head]
     apart = head.sensor != message.sensor and head.time - message.time > _FAR_BEHIND and message.time > 1e9
-    return bool(key.strikes >= _STRIKES and (apart or history.reaches(store, key.chain, message.time)))
+    return bool(key.strikes >= _STRIKES and (apart or history.reaches(table, key.chain, message.time)))
 
 
 @inline
-def _take(store: Ref, inbox: Ref, row: int) -> Reason:
+def _take(table: Ref, inbox: Ref, row: int) -> Reason:
     message = inbox.messages[row]
     slot, own_time = message.slot, message.time
-    key = store.keys[slot]
+    key = table.keys[slot]
     chain, fresh = key.chain, key.chain.head == NONE
-    if store.needs_reading and message.readings == 0:
+    if table.needs_reading and message.readings == 0:
         return Reason.NO_READING
-    if fresh and store.ledger.held >= store.max_keys:
+    if fresh and table.timing.held >= table.max_keys:
         return Reason.TOO_MANY_KEYS
-    reason: Reason = store.check(store, inbox, message, store.states[head_state(store, slot)])
+    reason: Reason = table.check(table, inbox, message, table.states[head_state(table, slot)])
     if reason != Reason.ACCEPTED:
         message.disordered = reason == Reason.LATE
         return reason
-    newest = store.nodes[chain.head].time
+    newest = table.nodes[chain.head].time
     if key.distrusted == message.sensor + 1 and own_time - newest > key.lead / 2.0:
         message.time = own_time = max(own_time - key.lead, newest)
     if not fresh and newest > own_time:
-        ordered = store.ordered and store.is_ordered(store, inbox, message)
-        too_late = newest - own_time > store.lateness or not history.reaches(store, chain, own_time)
+        ordered = table.ordered and table.is_ordered(table, inbox, message)
+        too_late = newest - own_time > table.lateness or not history.reaches(table, chain, own_time)
         message.disordered = too_late and ordered
-        on_the_wall = abs(own_time - message.arrival) <= store.lateness
-        exposed = too_late and (ordered or on_the_wall) and exposes_wild_head(store, chain, message)
-        if exposed or (too_late and ordered and _is_locked_out(store, key, message)):
-            if store.nodes[chain.head].sensor != message.sensor:
-                key.distrusted, key.lead = store.nodes[chain.head].sensor + 1, newest - own_time
-            _take_back(store, inbox, chain, own_time)
+        on_the_wall = abs(own_time - message.arrival) <= table.lateness
+        exposed = too_late and (ordered or on_the_wall) and exposes_wild_head(table, chain, message)
+        if exposed or (too_late and ordered and _is_locked_out(table, key, message)):
+            if table.nodes[chain.head].sensor != message.sensor:
+                key.distrusted, key.lead = table.nodes[chain.head].sensor + 1, newest - own_time
+            _take_back(table, inbox, chain, own_time)
         elif too_late and ordered:
             return Reason.LATE
         elif not ordered:
             message.time = newest
 
-    node = history.insert(store, chain, history.place_of(store, chain, message.time), message, inbox.columns)
+    node = history.insert(table, chain, history.place_of(table, chain, message.time), message, inbox.columns)
     # After its values, a node has the message's own time, and how long the daemon was not listening before it. That
     # matters for one that is timed by its arrival, which may have waited in the broker.
-    store.nodes[node].values[inbox.columns] = message.time = own_time
-    unheard = own_time - newest - (store.ledger.clock.elapsed - key.spoke)
-    store.nodes[node].values[inbox.columns + 1] = (
+    table.nodes[node].values[inbox.columns] = message.time = own_time
+    unheard = own_time - newest - (table.timing.clock.elapsed - key.spoke)
+    table.nodes[node].values[inbox.columns + 1] = (
         unheard if own_time == message.arrival and unheard > 3.0 and not fresh else 0.0
     )
     key.strikes *= key.struck != message.sensor
-    _begin_estimate(store, slot, row)
+    _begin_estimate(table, slot, row)
     if node != chain.head:
-        first, source = history.rewind(store, chain, node)
+        first, source = history.rewind(table, chain, node)
     else:
-        first, source = node, history.adopt_head(store, chain) if store.ordered else history.supersede(store, chain)
-    _replay(store, inbox, chain, first, source, node)
-    _publish(store, inbox, slot, store.states[head_state(store, slot)], True)
-    store.ledger.held += fresh
-    key.spoke = store.ledger.clock.elapsed
-    if store.refresh > 0.0:
-        silence.hear(store.ledger.queue, store.keys, slot, key.spoke)
+        first, source = node, history.adopt_head(table, chain) if table.ordered else history.supersede(table, chain)
+    _replay(table, inbox, chain, first, source, node)
+    _publish(table, inbox, slot, table.states[head_state(table, slot)], True)
+    table.timing.held += fresh
+    key.spoke = table.timing.clock.elapsed
+    if table.refresh > 0.0:
+        silence.hear(table.timing.queue, table.keys, slot, key.spoke)
     return Reason.ACCEPTED
 
 
 @inline
-def _forget(store: Ref, inbox: Ref, slot: int) -> None:
+def _forget(table: Ref, inbox: Ref, slot: int) -> None:
     """Its last estimate is the prior, which clears the alarms that the belief had raised."""
-    time, state = store.states[head_state(store, slot)].time, _copy(store, BLANK, SPARE)
+    time, state = table.states[head_state(table, slot)].time, _copy(table, BLANK, SPARE)
     state.time = time
-    _begin_estimate(store, slot, 0)
-    _publish(store, inbox, slot, state, True)
-    history.cut_after(store, store.keys[slot].chain, NONE)
-    silence.remove(store.ledger.queue, store.keys, slot)
-    store.keys[slot].strikes = store.keys[slot].distrusted = 0
-    store.ledger.held -= 1
+    _begin_estimate(table, slot, 0)
+    _publish(table, inbox, slot, state, True)
+    history.cut_after(table, table.keys[slot].chain, NONE)
+    silence.remove(table.timing.queue, table.keys, slot)
+    table.keys[slot].strikes = table.keys[slot].distrusted = 0
+    table.timing.held -= 1
 
 
 @kernel
-def advance(store: Ref, inbox: Ref, count: int, ticking: bool, restating: int, forgetting: int) -> bool:
+def advance(table: Ref, inbox: Ref, count: int, ticking: bool, restating: int, forgetting: int) -> bool:
     """Refresh, restate the first slots, forget a key, or take messages. False asks for more room and another call."""
     if forgetting != NO_SLOT:
-        _forget(store, inbox, forgetting)
-    if ticking and not _refresh(store, inbox, 0):
+        _forget(table, inbox, forgetting)
+    if ticking and not _refresh(table, inbox, 0):
         return False
     for slot in range(restating):
-        if store.keys[slot].chain.head != NONE:
-            _preview(store, inbox, slot, 0, store.ledger.clock.elapsed - store.keys[slot].spoke, True)
-    for row in range(store.next_row, count):
+        if table.keys[slot].chain.head != NONE:
+            _preview(table, inbox, slot, 0, table.timing.clock.elapsed - table.keys[slot].spoke, True)
+    for row in range(table.next_row, count):
         message = inbox.messages[row]
         if is_new(inbox, row):
-            if store.refresh_in_logs and math.isnan(message.arrival):
-                if not store.observed:
-                    observe(store.ledger.clock, message)
-                store.next_row, store.observed = row, 1
-                if not _refresh(store, inbox, row):
+            if table.refresh_in_logs and math.isnan(message.arrival):
+                if not table.observed:
+                    observe(table.timing.clock, message)
+                table.next_row, table.observed = row, 1
+                if not _refresh(table, inbox, row):
                     return False
-                store.observed = 0
-            message.reason = (Reason.ELSEWHERE if message.slot == FOREIGN else _take(store, inbox, row)).value
+                table.observed = 0
+            message.reason = (Reason.ELSEWHERE if message.slot == FOREIGN else _take(table, inbox, row)).value
     return True
 
 
 @inline
-def always_ordered(store: Ref, inbox: Ref, message: Ref) -> bool:
+def always_ordered(table: Ref, inbox: Ref, message: Ref) -> bool:
     return True
 
 
 @inline
-def stay(store: Ref, inbox: Ref, state: Ref, time: float) -> None:
+def stay(table: Ref, inbox: Ref, state: Ref, time: float) -> None:
     pass

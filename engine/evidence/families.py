@@ -16,10 +16,10 @@ _SHIFT = 2.0  # a change is looked for as a doubling or halving, or as a step of
 
 
 @inline
-def add(store: Ref, tally: Ref, at: int, seen: Ref) -> None:
+def add(table: Ref, tally: Ref, at: int, seen: Ref) -> None:
     """Add an observation to the tally that begins at `at`."""
-    if store.family != MEAN:
-        for i in range(store.parts):
+    if table.family != MEAN:
+        for i in range(table.parts):
             tally[at + i] += seen[i]
     elif seen[0] > 0.0:  # about the running mean, so that nothing cancels far from zero
         n, deviation = tally[at] + seen[0], seen[1] - tally[at + 1]
@@ -28,17 +28,17 @@ def add(store: Ref, tally: Ref, at: int, seen: Ref) -> None:
 
 
 @inline
-def fade(store: Ref, tally: Ref, at: int, factor: float) -> None:
-    for i in range(store.parts):
-        if store.family != MEAN or i != 1:
+def fade(table: Ref, tally: Ref, at: int, factor: float) -> None:
+    for i in range(table.parts):
+        if table.family != MEAN or i != 1:
             tally[at + i] *= factor
 
 
 @inline
-def posterior(store: Ref, prior: Ref, tally: Ref, at: int, p: Ref, to: int) -> None:
+def posterior(table: Ref, prior: Ref, tally: Ref, at: int, p: Ref, to: int) -> None:
     """Write the parameters after a tally."""
-    if store.family != MEAN:
-        for i in range(store.parts):
+    if table.family != MEAN:
+        for i in range(table.parts):
             p[to + i] = prior[i] + tally[at + i]
         return
     n, deviation, kappa = tally[at], tally[at + 1] - prior[0], prior[1] + tally[at]
@@ -48,40 +48,40 @@ def posterior(store: Ref, prior: Ref, tally: Ref, at: int, p: Ref, to: int) -> N
 
 
 @routine
-def log_predictive(store: Ref, p: Ref, seen: Ref) -> float:
+def log_predictive(table: Ref, p: Ref, seen: Ref) -> float:
     """The log probability of an observation, or its log density for a mean. NaN while the posterior is improper."""
-    if store.family == MEAN:
+    if table.family == MEAN:
         width = 2.0 * p[3] * (p[1] + 1.0) / p[1]
         if not (p[2] > 0.0 and width > 0.0):
             return math.nan
         tail = (p[2] + 0.5) * math.log1p((seen[1] - p[0]) * (seen[1] - p[0]) / width)
         return float(math.lgamma(p[2] + 0.5) - math.lgamma(p[2]) - 0.5 * math.log(math.pi * width) - tail)
-    if store.family == RATE:
+    if table.family == RATE:
         if not p[1] > 0.0:
             return math.nan
         total = -p[0] * math.log1p(seen[1] / p[1])
         if seen[0] > 0.0:  # for an event's time, the density of the wait
-            total += seen[0] * math.log((1.0 if store.by_event else seen[1]) / (p[1] + seen[1]))
+            total += seen[0] * math.log((1.0 if table.by_event else seen[1]) / (p[1] + seen[1]))
             total += math.lgamma(p[0] + seen[0]) - math.lgamma(p[0]) - math.lgamma(seen[0] + 1.0)
         return float(total)
     strength = trials = total = chosen = 0.0
-    for i in range(store.parts):
+    for i in range(table.parts):
         strength, trials, chosen = strength + p[i], trials + seen[i], chosen + seen[i] * p[i]
     if trials == 1.0:
         return math.log(chosen / strength)
-    for i in range(store.parts):
+    for i in range(table.parts):
         total += math.lgamma(p[i] + seen[i]) - math.lgamma(p[i]) - math.lgamma(seen[i] + 1.0)
     return total + math.lgamma(trials + 1.0) + math.lgamma(strength) - math.lgamma(strength + trials)
 
 
 @inline
-def shift(store: Ref, p: Ref, which: int, shifted: Ref) -> None:
+def shift(table: Ref, p: Ref, which: int, shifted: Ref) -> None:
     """The parameters had one of the changes come about: the figure or a category up, or for 1, the figure down."""
-    for i in range(store.parameters):
+    for i in range(table.parameters):
         shifted[i] = p[i]
-    if store.family == MEAN:
+    if table.family == MEAN:
         shifted[0] += (1 - 2 * which) * _SHIFT * math.sqrt(p[3] / p[2])
-    elif store.family == RATE:
+    elif table.family == RATE:
         shifted[1] *= _SHIFT if which else 1.0 / _SHIFT
     else:
         shifted[which] *= _SHIFT

@@ -10,23 +10,23 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, table
-from kalmix.engine.estimator import FIRST_COLUMN, Floats, Snapshot
+from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, rows_of
 from kalmix.engine.evidence.beliefs import Beliefs, Columns, Common, Places
-from kalmix.engine.evidence.driver import store_dtype
+from kalmix.engine.evidence.driver import table_dtype
 from kalmix.engine.evidence.likelihoods import (
     FIELDS,
     FORMS,
     SILENT,
     WITHDRAWN,
     WORDS,
-    Witness,
+    SensorModel,
     find_logs,
     write_sensors,
 )
-from kalmix.engine.inbox import value_of
-from kalmix.engine.reasons import Reason
-from kalmix.engine.stored import Indexes, text_column, texts_in
+from kalmix.engine.stream.estimator import FIRST_COLUMN, Floats, Snapshot
+from kalmix.engine.stream.inbox import value_of
+from kalmix.engine.stream.reasons import Reason
+from kalmix.engine.stream.stored import Indexes, text_column, texts_in
 from kalmix.engine.switching import Switching, transition
 
 VALUE, RATIO, LIKELIHOODS = range(3)  # the last is the first of one for each hypothesis
@@ -56,83 +56,83 @@ def _log_odds(weights: Ref, first: int, count: int) -> float:
 
 
 @inline
-def _weigh(store: Ref, weights: Ref, first: int, times: float) -> float:
+def _weigh(table: Ref, weights: Ref, first: int, times: float) -> float:
     """Take `store.logs` in, and return what that did to the log odds."""
-    before, top = _log_odds(weights, first, store.count), -math.inf
-    for h in range(store.count):
-        weights[first + h] += times * store.logs[h]
+    before, top = _log_odds(weights, first, table.count), -math.inf
+    for h in range(table.count):
+        weights[first + h] += times * table.logs[h]
         top = max(top, weights[first + h])
-    for h in range(store.count):
+    for h in range(table.count):
         weights[first + h] -= top  # keeping the largest at zero keeps the differences precise
-    return _log_odds(weights, first, store.count) - before
+    return _log_odds(weights, first, table.count) - before
 
 
 @inline
-def _switched(store: Ref, numbers: Ref, shift: float) -> float:
+def _switched(table: Ref, numbers: Ref, shift: float) -> float:
     """Put in `store.logs` the weights after the transition, had the log odds been greater by `shift`."""
     top = numbers[0] + shift
-    for h in range(1, store.count):
+    for h in range(1, table.count):
         top = max(top, numbers[h])
-    for h in range(store.count):
-        store.product[0, h] = math.exp(numbers[h] + (shift if h == 0 else 0.0) - top)
-    for to in range(store.count):
+    for h in range(table.count):
+        table.product[0, h] = math.exp(numbers[h] + (shift if h == 0 else 0.0) - top)
+    for to in range(table.count):
         total = 1e-300
-        for h in range(store.count):
-            total += store.product[0, h] * store.p[h, to]
-        store.logs[to] = math.log(total)
-    return _log_odds(store.logs, 0, store.count)
+        for h in range(table.count):
+            total += table.product[0, h] * table.p[h, to]
+        table.logs[to] = math.log(total)
+    return _log_odds(table.logs, 0, table.count)
 
 
 @routine
-def _evolve(store: Ref, inbox: Ref, numbers: Ref, dt: float) -> None:
+def _evolve(table: Ref, inbox: Ref, numbers: Ref, dt: float) -> None:
     if dt <= 0.0:
         return
-    if not store.switches:
-        for h in range(store.count):
-            numbers[h] += store.growth[h] * dt  # of the odds, which agrees with the probability's while that is small
+    if not table.switches:
+        for h in range(table.count):
+            numbers[h] += table.growth[h] * dt  # of the odds, which agrees with the probability's while that is small
         return
-    if dt != store.last_dt:
-        transition(store, dt, store.count)
-        store.last_dt = dt
+    if dt != table.last_dt:
+        transition(table, dt, table.count)
+        table.last_dt = dt
     # The sensors' shares shrink together, by as much as their sum still matters afterwards.
     evidence = 0.0
     for sensor in range(inbox.sensor_count):
-        evidence += numbers[store.count + sensor * _EACH + _SHARE]
+        evidence += numbers[table.count + sensor * _EACH + _SHARE]
     evidence = evidence if abs(evidence) > 1e-6 else 1e-6
-    without = _switched(store, numbers, -evidence)
-    left = (_switched(store, numbers, 0.0) - without) / evidence
-    for h in range(store.count):
-        numbers[h] = store.logs[h]
+    without = _switched(table, numbers, -evidence)
+    left = (_switched(table, numbers, 0.0) - without) / evidence
+    for h in range(table.count):
+        numbers[h] = table.logs[h]
     for sensor in range(inbox.sensor_count):
-        numbers[store.count + sensor * _EACH + _SHARE] *= left
+        numbers[table.count + sensor * _EACH + _SHARE] *= left
 
 
 @routine
-def _coast(store: Ref, inbox: Ref, state: Ref, time: float) -> None:
+def _coast(table: Ref, inbox: Ref, state: Ref, time: float) -> None:
     numbers, now = state.numbers, state.time
     lump = (time - now) / _MOST_STEPS
-    for sensor in range(inbox.sensor_count if store.expects else 0):
-        at, every = store.count + sensor * _EACH, store.sensors[sensor].every
+    for sensor in range(inbox.sensor_count if table.expects else 0):
+        at, every = table.count + sensor * _EACH, table.sensors[sensor].every
         if numbers[at + _VALUE] != SILENT and not now - 2.0 * every <= numbers[at + _DUE] <= time + 2.0 * every:
             numbers[at + _DUE] = now + _GRACE * every  # it was not yet set, or set under another clock or config
-    while store.expects:
+    while table.expects:
         sensor, due = -1, time
         for candidate in range(inbox.sensor_count):
-            if numbers[store.count + candidate * _EACH + _DUE] < due:
-                sensor, due = candidate, numbers[store.count + candidate * _EACH + _DUE]
+            if numbers[table.count + candidate * _EACH + _DUE] < due:
+                sensor, due = candidate, numbers[table.count + candidate * _EACH + _DUE]
         if sensor < 0:
             break
-        at, settings = store.count + sensor * _EACH, store.sensors[sensor]
+        at, settings = table.count + sensor * _EACH, table.sensors[sensor]
         if settings.is_state:
             numbers[at + _VALUE], numbers[at + _RATIO], numbers[at + _DUE] = SILENT, math.nan, math.inf
             continue
-        _evolve(store, inbox, numbers, due - now)
+        _evolve(table, inbox, numbers, due - now)
         now = max(now, due)
         missed = min(np.floor(lump / settings.every) + 1.0, np.ceil((time - due) / settings.every))
-        find_logs(store, sensor, SILENT, math.nan)
-        numbers[at + _SHARE] += _weigh(store, numbers, 0, missed)
+        find_logs(table, sensor, SILENT, math.nan)
+        numbers[at + _SHARE] += _weigh(table, numbers, 0, missed)
         numbers[at + _DUE] = due + missed * settings.every
-    _evolve(store, inbox, numbers, time - now)
+    _evolve(table, inbox, numbers, time - now)
 
 
 @inline
@@ -142,13 +142,13 @@ def _is_superseded(last: float, time: float, arrival: float, margin: float) -> b
 
 
 @inline
-def _given_logs(store: Ref, inbox: Ref, values: Ref, sensor: int) -> int:
+def _given_logs(table: Ref, inbox: Ref, values: Ref, sensor: int) -> int:
     """Set `store.logs` to the log likelihoods that a message itself holds, and count them."""
     found = 0
-    for h in range(store.count if store.takes_likelihoods else 0):
+    for h in range(table.count if table.takes_likelihoods else 0):
         likelihood = value_of(inbox, values, sensor, LIKELIHOODS + h)
         found += not math.isnan(likelihood)
-        store.logs[h] = math.log(max(likelihood, _LEAST_LIKELIHOOD))
+        table.logs[h] = math.log(max(likelihood, _LEAST_LIKELIHOOD))
     return found
 
 
@@ -163,91 +163,91 @@ def _novelty(numbers: Ref, at: int, time: float, independent_after: float) -> fl
 
 
 @inline
-def _check(store: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
+def _check(table: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
     for sensor in range(message.sensor, message.sensor_stop):
         value, ratio = value_of(inbox, message.values, sensor, VALUE), value_of(inbox, message.values, sensor, RATIO)
-        if 0 < _given_logs(store, inbox, message.values, sensor) < store.count:
+        if 0 < _given_logs(table, inbox, message.values, sensor) < table.count:
             return Reason.INCOMPLETE
         if math.isnan(value) and math.isnan(ratio):
             continue
-        find_logs(store, sensor, value, ratio)
-        if math.isnan(store.logs[0]):
+        find_logs(table, sensor, value, ratio)
+        if math.isnan(table.logs[0]):
             message.sensor, message.culprit = sensor, inbox.sensors[sensor].fields[0].column
             return Reason.UNKNOWN_VALUE
-        last = state.numbers[store.count + sensor * _EACH + _TIME]
-        if store.sensors[sensor].is_state and _is_superseded(last, message.time, message.arrival, store.lateness):
+        last = state.numbers[table.count + sensor * _EACH + _TIME]
+        if table.sensors[sensor].is_state and _is_superseded(last, message.time, message.arrival, table.lateness):
             return Reason.LATE
     return Reason.ACCEPTED
 
 
 @inline
-def _is_ordered(store: Ref, inbox: Ref, message: Ref) -> bool:
+def _is_ordered(table: Ref, inbox: Ref, message: Ref) -> bool:
     events = 0
     for sensor in range(message.sensor, message.sensor_stop):
-        events += 1 - store.sensors[sensor].is_state
+        events += 1 - table.sensors[sensor].is_state
     return events > 0
 
 
 @inline
-def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
+def _update(table: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
     numbers, own_time = state.numbers, node.values[inbox.columns]
-    for sensor in range(inbox.sensor_count if store.expects else 0):  # no report was missed while nobody listened
-        numbers[store.count + sensor * _EACH + _DUE] += node.values[inbox.columns + 1]
-    if store.ordered:
-        _coast(store, inbox, state, node.time)
+    for sensor in range(inbox.sensor_count if table.expects else 0):  # no report was missed while nobody listened
+        numbers[table.count + sensor * _EACH + _DUE] += node.values[inbox.columns + 1]
+    if table.ordered:
+        _coast(table, inbox, state, node.time)
     for sensor in range(node.sensor, node.sensor_stop):
         value, ratio = value_of(inbox, node.values, sensor, VALUE), value_of(inbox, node.values, sensor, RATIO)
-        given = _given_logs(store, inbox, node.values, sensor)
+        given = _given_logs(table, inbox, node.values, sensor)
         if math.isnan(value) and math.isnan(ratio) and not given:
             continue
-        at, settings = store.count + sensor * _EACH, store.sensors[sensor]
+        at, settings = table.count + sensor * _EACH, table.sensors[sensor]
         numbers[at + _DUE] = node.time + _GRACE * settings.every
         if not settings.is_state:
             if not given:
-                find_logs(store, sensor, value, ratio)
+                find_logs(table, sensor, value, ratio)
             numbers[at + _SHARE] += _weigh(
-                store, numbers, 0, _novelty(numbers, at, own_time, settings.independent_after)
+                table, numbers, 0, _novelty(numbers, at, own_time, settings.independent_after)
             )
-        elif not 0.0 < numbers[at + _TIME] - own_time <= store.lateness:  # else a newer report has replaced it
+        elif not 0.0 < numbers[at + _TIME] - own_time <= table.lateness:  # else a newer report has replaced it
             numbers[at + _VALUE], numbers[at + _RATIO], numbers[at + _TIME] = value, ratio, own_time
 
 
 @inline
-def _report(store: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
-    numbers, count = state.numbers, store.count
+def _report(table: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
+    numbers, count = state.numbers, table.count
     for h in range(count):
         estimate[FIRST_COLUMN + h] = numbers[h]
     for sensor in range(inbox.sensor_count):
         at = count + sensor * _EACH
         share = numbers[at + _SHARE]
-        if store.sensors[sensor].is_state:
-            find_logs(store, sensor, numbers[at + _VALUE], numbers[at + _RATIO])
-            share += _weigh(store, estimate, FIRST_COLUMN, 1.0)
+        if table.sensors[sensor].is_state:
+            find_logs(table, sensor, numbers[at + _VALUE], numbers[at + _RATIO])
+            share += _weigh(table, estimate, FIRST_COLUMN, 1.0)
         estimate[FIRST_COLUMN + count + 1 + sensor] = share
-    _weigh(store, estimate, FIRST_COLUMN, 0.0)
+    _weigh(table, estimate, FIRST_COLUMN, 0.0)
     estimate[FIRST_COLUMN + count] = _log_odds(estimate, FIRST_COLUMN, count)
-    total = gist = 0.0
+    total = level = 0.0
     for h in range(count):
         estimate[FIRST_COLUMN + h] = math.exp(estimate[FIRST_COLUMN + h])
         total += estimate[FIRST_COLUMN + h]
     for h in range(count):
         estimate[FIRST_COLUMN + h] /= total
-        gist += h * estimate[FIRST_COLUMN + h]
-    return gist / _WORTH_PUBLISHING
+        level += h * estimate[FIRST_COLUMN + h]
+    return level / _WORTH_PUBLISHING
 
 
 _SQUARES = ("p", "base", "product", "generator", "matrix")
-_STORE = store_dtype(
+_TABLE = table_dtype(
     {"check": _check, "is_ordered": _is_ordered, "update": _update, "coast": _coast, "report": _report},
     **FIELDS,
-    **dict.fromkeys(_SQUARES, table(array(FLOAT, 0))),
+    **dict.fromkeys(_SQUARES, rows_of(array(FLOAT, 0))),
     rate=FLOAT,
     interval=FLOAT,
     last_dt=FLOAT,
     switches=INT,
     expects=INT,
     takes_likelihoods=INT,
-    growth=table(FLOAT),
+    growth=rows_of(FLOAT),
 )
 
 
@@ -256,33 +256,33 @@ class Hypotheses(Beliefs):
         self,
         common: Common,
         prior: Mapping[str, float],
-        witnesses: Sequence[Witness],
+        sensor_models: Sequence[SensorModel],
         words: Sequence[str],
         switching: Switching | None,
         growth: Sequence[float],  # of each log weight, a second
     ) -> None:
-        store, column = Memory(_STORE), Columns()
-        write_sensors(store, witnesses, len(prior))
-        store.bind("growth", np.array(growth, float))
-        blank = [*map(math.log, prior.values()), *[0.0, math.nan, math.nan, -math.inf, math.nan] * len(witnesses)]
+        table, column = Memory(_TABLE), Columns()
+        write_sensors(table, sensor_models, len(prior))
+        table.bind("growth", np.array(growth, float))
+        blank = [*map(math.log, prior.values()), *[0.0, math.nan, math.nan, -math.inf, math.nan] * len(sensor_models)]
         layout = {"posterior": column.named(list(prior)), "log_odds": column()}
-        shares = column.named([witness.name or "message" for witness in witnesses])
-        super().__init__(store, common, blank, {**layout, "shares": shares})  # type: ignore[dict-item]
+        shares = column.named([sensor_model.name or "message" for sensor_model in sensor_models])
+        super().__init__(table, common, blank, {**layout, "shares": shares})  # type: ignore[dict-item]
         self.headline = f"posterior.{next(iter(prior))}"
-        self._hypotheses, self._witnesses, self._words = list(prior), witnesses, list(words)
+        self._hypotheses, self._sensor_models, self._words = list(prior), sensor_models, list(words)
 
-        quantities = (field.quantity for at in range(len(witnesses)) for field in common.inbox.fields_of(at))
-        store["takes_likelihoods"] = max(quantities) >= LIKELIHOODS
-        scales = [witness.every * 4 for witness in witnesses if witness.every < math.inf]
-        store["expects"], store["switches"] = bool(scales), switching is not None
+        quantities = (field.quantity for at in range(len(sensor_models)) for field in common.inbox.fields_of(at))
+        table["takes_likelihoods"] = max(quantities) >= LIKELIHOODS
+        scales = [sensor_model.every * 4 for sensor_model in sensor_models if sensor_model.every < math.inf]
+        table["expects"], table["switches"] = bool(scales), switching is not None
         scales += [1 / abs(rate) for rate in growth if rate]
         settles_after = math.inf
         if switching is not None:
             fields = dict.fromkeys(_SQUARES, switching.generator)
             switching.write(fields)
             for name in _SQUARES:
-                store.bind(name, fields[name].copy())
-            store["rate"], store["interval"] = fields["rate"], fields["interval"]
+                table.bind(name, fields[name].copy())
+            table["rate"], table["interval"] = fields["rate"], fields["interval"]
             stays = [-1 / rate for rate in switching.generator.diagonal() if rate] or [math.inf]
             settles_after = math.inf if scales else 10 * max(stays)
             scales.append(min(stays))
@@ -293,7 +293,7 @@ class Hypotheses(Beliefs):
         # A reading is kept only while its sensor reports the same form of thing.
         labels = [
             f"{each.name} ({'state' if each.is_state else 'event'}, {'words' if each.form == WORDS else 'numbers'})"
-            for each in self._witnesses
+            for each in self._sensor_models
         ]
         first = len(self._hypotheses)
         return {"log_weight": Columns(0).named(self._hypotheses)} | {
@@ -303,13 +303,14 @@ class Hypotheses(Beliefs):
 
     def _coding(self) -> Snapshot:
         known = [
-            ~np.isnan(w.rows[:-1, 0]) if w.form == WORDS else np.zeros(len(self._words), bool) for w in self._witnesses
+            ~np.isnan(w.rows[:-1, 0]) if w.form == WORDS else np.zeros(len(self._words), bool)
+            for w in self._sensor_models
         ]
         return {
             "words": text_column(self._words),
-            "sensors.form": text_column(FORMS[each.form] for each in self._witnesses),
+            "sensors.form": text_column(FORMS[each.form] for each in self._sensor_models),
             "sensors.words": np.array(known),
-            "sensors.expected": np.array([each.every < math.inf for each in self._witnesses]),
+            "sensors.expected": np.array([each.every < math.inf for each in self._sensor_models]),
         }
 
     def snapshot(self, slots: Indexes) -> Snapshot:
@@ -321,13 +322,13 @@ class Hypotheses(Beliefs):
     def _translate(self, numbers: Floats, snapshot: Snapshot) -> None:
         """A new prior replaces the old. Words go by name, and a state with no likelihood any more is withdrawn."""
         was, count = texts_in(snapshot["words"]), len(self._hypotheses)
-        if not self._store["switches"]:  # there the old prior has been fading anyway
+        if not self._table["switches"]:  # there the old prior has been fading anyway
             old = dict(zip(texts_in(snapshot["labels.log_weight"]), snapshot["log_prior"], strict=True))
             numbers[:, :count] += np.array(self._blank[:count]) - [old[name] for name in self._hypotheses]
-        for index, witness in enumerate(self._witnesses):
+        for index, sensor_model in enumerate(self._sensor_models):
             values = numbers[:, len(self._hypotheses) + index * _EACH + _VALUE]
-            if witness.form == WORDS:
+            if sensor_model.form == WORDS:
                 codes = [self._words.index(word) if word in self._words else -1 for word in was]
-                codes = [WITHDRAWN if np.isnan(witness.rows[code, 0]) else code for code in codes]  # type: ignore[misc]
+                codes = [WITHDRAWN if np.isnan(sensor_model.rows[code, 0]) else code for code in codes]  # type: ignore[misc]
                 spoken = (values >= 0) & (values < len(was))
                 values[spoken] = np.array(codes)[values[spoken].astype(int)]

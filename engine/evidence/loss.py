@@ -8,12 +8,12 @@ from scipy import special
 
 from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array
-from kalmix.engine.estimator import FIRST_COLUMN, Floats, Shape
 from kalmix.engine.evidence import families
 from kalmix.engine.evidence.beliefs import Beliefs, Common, Places
-from kalmix.engine.evidence.driver import stay, store_dtype
-from kalmix.engine.inbox import value_of
-from kalmix.engine.reasons import Reason
+from kalmix.engine.evidence.driver import stay, table_dtype
+from kalmix.engine.stream.estimator import FIRST_COLUMN, Floats, Shape
+from kalmix.engine.stream.inbox import value_of
+from kalmix.engine.stream.reasons import Reason
 
 PRICE, RETURN = range(2)
 _LAST_PRICE = 3  # after the tally of log returns
@@ -21,7 +21,7 @@ _PERIODS, _MEAN, _DEVIATION, _CHANCE, _AT_RISK, _WIDER_CHANCE, _WIDER_AT_RISK = 
 
 
 @inline
-def _check(store: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
+def _check(table: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
     price = value_of(inbox, message.values, message.sensor, PRICE)
     if price == state.numbers[_LAST_PRICE] and message.time == state.time != message.arrival:
         return Reason.DUPLICATE
@@ -29,14 +29,14 @@ def _check(store: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
 
 
 @inline
-def _is_ordered(store: Ref, inbox: Ref, message: Ref) -> bool:
-    return bool(store.forgetting) or not math.isnan(value_of(inbox, message.values, message.sensor, PRICE))
+def _is_ordered(table: Ref, inbox: Ref, message: Ref) -> bool:
+    return bool(table.forgetting) or not math.isnan(value_of(inbox, message.values, message.sensor, PRICE))
 
 
 @inline
-def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
+def _update(table: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
     numbers = state.numbers
-    families.fade(store, numbers, 0, math.exp(-store.forgetting * (node.time - state.time)))
+    families.fade(table, numbers, 0, math.exp(-table.forgetting * (node.time - state.time)))
     for sensor in range(node.sensor, node.sensor_stop):
         price, growth = value_of(inbox, node.values, sensor, PRICE), value_of(inbox, node.values, sensor, RETURN)
         growth = math.log1p(growth) if math.isnan(price) else math.log(price / numbers[_LAST_PRICE])
@@ -45,17 +45,17 @@ def _update(store: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> Non
         elif not math.isnan(growth):
             numbers[_LAST_PRICE] *= math.exp(growth)
         if not math.isnan(growth):
-            store.seen[0], store.seen[1] = 1.0, growth
-            families.add(store, numbers, 0, store.seen)
+            table.seen[0], table.seen[1] = 1.0, growth
+            families.add(table, numbers, 0, table.seen)
 
 
 @inline
-def _report(store: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
+def _report(table: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
     estimate[_PERIODS], estimate[_MEAN], estimate[_DEVIATION] = state.numbers[0], state.numbers[1], state.numbers[2]
     return 0.0
 
 
-_STORE = store_dtype(
+_TABLE = table_dtype(
     {"check": _check, "is_ordered": _is_ordered, "update": _update, "coast": stay, "report": _report},
     family=INT,
     parts=INT,
@@ -81,9 +81,9 @@ class Loss(Beliefs):
         layout: dict[str, Shape] = {"periods": _PERIODS, "mean": _MEAN, "deviation": _DEVIATION}
         layout |= {"probability_of_loss": _CHANCE, "value_at_risk": _AT_RISK}
         layout["predictive"] = {"probability_of_loss": _WIDER_CHANCE, "value_at_risk": _WIDER_AT_RISK}
-        super().__init__(store := Memory(_STORE), common, [0.0, 0.0, 0.0, math.nan], layout)
-        store["family"], store["parts"], store["ordered"] = families.MEAN, 3, True
-        store["forgetting"], self._spec = math.log(2) / (spec.half_life or math.inf), spec
+        super().__init__(table := Memory(_TABLE), common, [0.0, 0.0, 0.0, math.nan], layout)
+        table["family"], table["parts"], table["ordered"] = families.MEAN, 3, True
+        table["forgetting"], self._spec = math.log(2) / (spec.half_life or math.inf), spec
 
     def _places(self) -> Places:
         return {"periods": 0, "mean": 1, "spread": 2, "last_price": _LAST_PRICE}

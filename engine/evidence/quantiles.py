@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from kalmix.engine.compiled.jit import Direct, inline, kernel
-from kalmix.engine.estimator import Floats
+from kalmix.engine.stream.estimator import Floats
 
 _LARGE = 200.0
 _CLOSE = 1e-6  # the square of a correction, in standard deviations, after which the error is below 1e-9

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from kalmix.engine.estimator import Floats, Shape, leaves
 from kalmix.engine.evidence.beliefs import Columns
 from kalmix.engine.evidence.families import CATEGORICAL, MEAN, PROPORTION, RATE
 from kalmix.engine.evidence.quantiles import beta_exceeds, quantiles
+from kalmix.engine.stream.estimator import Floats, Shape, leaves
 
 type Figures = dict[str, Any]  # columns, nested as in the estimate
 _TAIL = 0.025

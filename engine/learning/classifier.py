@@ -7,19 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from kalmix.engine.compiled.jit import Direct, inline, kernel
-from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, struct, table
-from kalmix.engine.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Floats, Layout, Shape, Slots, Snapshot
-from kalmix.engine.inbox import Inbox, is_new
+from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, rows_of, struct
 from kalmix.engine.learning import ensemble
 from kalmix.engine.learning.ensemble import GRADING, MEMBER, VOTE
 from kalmix.engine.learning.learners import LOGISTIC, MOMENTS, NAIVE_BAYES, PRIOR_VARIANCE, unit_dtype
 from kalmix.engine.learning.trees import Tree, as_tables
-from kalmix.engine.reasons import Reason
-from kalmix.engine.stored import Indexes, Rewiring, columns_of, fields, fill, part, under
+from kalmix.engine.stream.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Floats, Layout, Shape, Slots, Snapshot
+from kalmix.engine.stream.inbox import Inbox, is_new
+from kalmix.engine.stream.reasons import Reason
+from kalmix.engine.stream.stored import Indexes, Rewiring, columns_of, fields, fill, part, under
 
 _CLASS, _LABELS, _ACCURACY, _LOG_LOSS, _POSTERIOR = range(FIRST_COLUMN, FIRST_COLUMN + 5)
 _KEY = struct(held=INT, mark=INT)  # one more than the class that it is marked as
-_ROWS = table(array(FLOAT, 0))
+_ROWS = rows_of(array(FLOAT, 0))
 _LEARNED = ("moments", "counts", "members", "units", "sides", "paths")
 _STORED = {
     "moments": fields("count", "mean", "squares"),
@@ -33,15 +33,15 @@ _MODEL = struct(
     learning_rate=FLOAT,
     smoothing=FLOAT,
     score=struct(labels=FLOAT, right=FLOAT, loss=FLOAT, held=INT),
-    moments=table(array(MOMENTS, 0)),  # by class, and then over all
-    counts=table(FLOAT),
-    members=table(MEMBER),
-    units=table(unit_dtype(0)),
+    moments=rows_of(array(MOMENTS, 0)),  # by class, and then over all
+    counts=rows_of(FLOAT),
+    members=rows_of(MEMBER),
+    units=rows_of(unit_dtype(0)),
     sides=_ROWS,
-    paths=table(array(INT, 0)),
-    **dict.fromkeys(("x", "z", "gain"), table(FLOAT)),
+    paths=rows_of(array(INT, 0)),
+    **dict.fromkeys(("x", "z", "gain"), rows_of(FLOAT)),
     chances=_ROWS,
-    keys=table(_KEY),
+    keys=rows_of(_KEY),
     latest=_ROWS,  # each key's last estimate
     estimates=_ROWS,
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from kalmix.engine.estimator import Floats
+from kalmix.engine.stream.estimator import Floats
 
 type Tree = int | Sequence[Tree]  # a class, or a pair of trees
 type Split = tuple[frozenset[int], frozenset[int]]

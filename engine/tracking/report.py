@@ -6,10 +6,10 @@ from itertools import count
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import cross, dot, load
-from kalmix.engine.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Layout, Shape
-from kalmix.engine.history import NONE
-from kalmix.engine.tracking.earth import lat_lon, locate, place, set_frame
-from kalmix.engine.tracking.judge import CONFIRMING_HITS
+from kalmix.engine.stream.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Layout, Shape
+from kalmix.engine.stream.history import NONE
+from kalmix.engine.tracking.geodesy import lat_lon, locate, place, set_frame
+from kalmix.engine.tracking.management.life import CONFIRMING_HITS
 from kalmix.engine.tracking.spec import COASTING, CONFIRMED, STATUSES, TENTATIVE, Earth, Motion, TrackSpec, state_names
 
 STATUS, OUTLIER, NIS, SURPRISE, _STATE = range(FIRST_COLUMN, FIRST_COLUMN + 5)
@@ -54,10 +54,10 @@ def _rotate(estimate: Ref, n: int, first: int, cosine: float, sine: float) -> No
 
 
 @routine
-def _report_earth(book: Ref, state: Ref, estimate: Ref, column: int) -> None:
-    d, velocity = book.dimensions, load(state.velocity)
-    vertical, height = locate(state.frame, book.earth, load(state.position))
-    _, east, up, stretch = place(state.frame, book.earth, vertical, height)
+def _report_earth(table: Ref, state: Ref, estimate: Ref, column: int) -> None:
+    d, velocity = table.dimensions, load(state.velocity)
+    vertical, height = locate(state.frame, table.earth, load(state.position))
+    _, east, up, stretch = place(state.frame, table.earth, vertical, height)
     eastward, northward = dot(east, velocity) / stretch, dot(cross(up, east), velocity) / stretch
     lat, lon = lat_lon(vertical)
     estimate[column], estimate[column + 1] = math.degrees(lat), math.degrees(lon)
@@ -65,8 +65,8 @@ def _report_earth(book: Ref, state: Ref, estimate: Ref, column: int) -> None:
     estimate[column + 3] = math.degrees(math.atan2(eastward, northward)) % 360.0 % 360.0  # -1e-20 first gives 360
     if d == 3:
         estimate[column + 4] = height
-    if book.earth == Earth.CARRIED:
-        home = book.solver.state.frame
+    if table.earth == Earth.CARRIED:
+        home = table.solver.state.frame
         set_frame(home, load(state.home), 0.0)
         estimate[_STATE], estimate[_STATE + 1], _ = place(home, Earth.MAP.value, vertical, 0.0)[0]
         estimate[_STATE + d], estimate[_STATE + d + 1] = eastward, northward
@@ -75,12 +75,12 @@ def _report_earth(book: Ref, state: Ref, estimate: Ref, column: int) -> None:
 
 
 @inline
-def report(bank: Ref, book: Ref, lane: int, job: Ref, state: Ref) -> None:
-    estimate, n = book.estimates[job.estimate], 2 * len(bank.axes)
+def report(bank: Ref, table: Ref, lane: int, job: Ref, state: Ref) -> None:
+    estimate, n = table.estimates[job.estimate], 2 * len(bank.axes)
     estimate[ROW], estimate[SLOT], estimate[TIME] = job.row, job.slot, state.time
     if job.node == NONE:
         estimate[STATUS] = job.status
-    elif state.time - state.fixed >= book.coast_after:
+    elif state.time - state.fixed >= table.coast_after:
         estimate[STATUS] = COASTING
     else:
         estimate[STATUS] = CONFIRMED if state.hits >= CONFIRMING_HITS else TENTATIVE
@@ -103,5 +103,5 @@ def report(bank: Ref, book: Ref, lane: int, job: Ref, state: Ref) -> None:
     if len(bank.turn) > 0:
         estimate[column] = math.degrees(turn_rate)
         column += 1
-    if book.earth != Earth.UNKNOWN:
-        _report_earth(book, state, estimate, column)
+    if table.earth != Earth.UNKNOWN:
+        _report_earth(table, state, estimate, column)

@@ -9,17 +9,17 @@ import numpy as np
 from kalmix.engine.compiled.jit import kernel
 from kalmix.engine.compiled.lanes import WIDTH, every_lane, with_lane
 from kalmix.engine.compiled.struct import Ref
-from kalmix.engine.estimator import Floats
-from kalmix.engine.tracking import imm
-from kalmix.engine.tracking.motion import move
+from kalmix.engine.stream.estimator import Floats
+from kalmix.engine.tracking.filter import imm
+from kalmix.engine.tracking.models.motion import move
 from kalmix.engine.tracking.spec import Earth
-from kalmix.engine.tracking.workshop import Indexes, States, Workshop
+from kalmix.engine.tracking.workspace import Indexes, States, Workspace
 
 _CHUNK = 4096
 
 
 @kernel
-def _predict(bank: Ref, book: Ref, dts: Floats, p: Floats, means: Floats, matrices: Floats) -> None:
+def _predict(bank: Ref, table: Ref, dts: Floats, p: Floats, means: Floats, matrices: Floats) -> None:
     """For each state and mode: the mixed and predicted means; their covariances, and F times the mixed one."""
     for first in range(0, len(dts), WIDTH):
         lanes = min(WIDTH, len(dts) - first)
@@ -27,7 +27,7 @@ def _predict(bank: Ref, book: Ref, dts: Floats, p: Floats, means: Floats, matric
         for lane in range(lanes):
             bank.dt = with_lane(bank.dt, lane, dts[first + lane])
             bank.sources[lane] = first + lane
-        imm.unpack(bank, book.states, lanes, every_lane(1.0))
+        imm.unpack(bank, table.states, lanes, every_lane(1.0))
         imm.predict(bank, lanes)
         for m in range(len(bank.modes)):
             mode = bank.modes[m]
@@ -65,23 +65,23 @@ def _mixture(weights: Floats, means: Floats, matrices: Floats, others: Floats) -
     return mean, np.einsum("tm,tmij->tij", weights, matrices + spread)
 
 
-def smooth(workshop: Workshop, states: States, keys: Indexes) -> Floats:
+def smooth(workspace: Workspace, states: States, keys: Indexes) -> Floats:
     """Estimate rows for states in the order that they were made. `keys` numbers their keys."""
-    mu, modes_x, modes_P = workshop.modes_of(states)
+    mu, modes_x, modes_P = workspace.modes_of(states)
     x, P = _mixture(mu, modes_x, modes_P, modes_x)
     successors, ranks = _ranks(states, keys)
     centre = np.zeros_like(x)
-    if workshop.book["earth"] == Earth.CARRIED:  # the next state's frame is centred on this one's position
+    if workspace.table["earth"] == Earth.CARRIED:  # the next state's frame is centred on this one's position
         centre[:, :2] = states["position"][:, :2]
     rows = np.argsort(ranks, kind="stable")[np.count_nonzero(ranks == 0) :]
     for start in range(0, len(rows), _CHUNK):
         now = rows[start : start + _CHUNK]
         later, steps = successors[now], np.split(np.arange(len(now)), np.flatnonzero(np.diff(ranks[now])) + 1)
-        centred = workshop.with_modes(states[now], mu[now], modes_x[now] - centre[now, None], modes_P[now])
-        workshop.book.bind("states", centred)
+        centred = workspace.with_modes(states[now], mu[now], modes_x[now] - centre[now, None], modes_P[now])
+        workspace.table.bind("states", centred)
         p, means = np.empty((len(now), *mu.shape[1:] * 2)), np.empty((2, *modes_x[now].shape))
         matrices = np.empty((3, *modes_P[now].shape))
-        _predict(workshop.bank, workshop.book, states["time"][later] - states["time"][now], p, means, matrices)
+        _predict(workspace.bank, workspace.table, states["time"][later] - states["time"][now], p, means, matrices)
 
         back = p * mu[now][:, :, None] + 1e-300
         back /= back.sum(axis=1, keepdims=True)
@@ -97,4 +97,4 @@ def smooth(workshop: Workshop, states: States, keys: Indexes) -> Floats:
             G = gains[at]
             x[now[at]] = before[at] + (G @ (x[later[at]] - after[at])[..., None])[..., 0]
             P[now[at]] = before_P[at] + G @ (P[later[at]] - after_P[at]) @ G.swapaxes(1, 2)
-    return workshop.forecast(workshop.with_modes(states, mu, x[:, None], P[:, None]), states["time"]).rows
+    return workspace.forecast(workspace.with_modes(states, mu, x[:, None], P[:, None]), states["time"]).rows

@@ -7,18 +7,18 @@ from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import anywhere, every_lane, where, with_lane
 from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import load
-from kalmix.engine.estimator import SLOT
-from kalmix.engine.history import NONE
-from kalmix.engine.silence import NO_SLOT
-from kalmix.engine.tracking import imm
-from kalmix.engine.tracking.book import WINDOW, state_dtype
-from kalmix.engine.tracking.earth import carry
-from kalmix.engine.tracking.fit import MISFIT_COLUMNS, tally
-from kalmix.engine.tracking.judge import CONFIRMING_HITS, begin_life, judge, tolerate
-from kalmix.engine.tracking.looks import clear, has, read_look
+from kalmix.engine.stream.estimator import SLOT
+from kalmix.engine.stream.history import NONE
+from kalmix.engine.stream.silence import NO_SLOT
+from kalmix.engine.tracking.filter import imm
+from kalmix.engine.tracking.filter.update import close_update, open_update, take_measurement
+from kalmix.engine.tracking.geodesy import carry
+from kalmix.engine.tracking.management.consistency import MISFIT_COLUMNS, tally
+from kalmix.engine.tracking.management.life import CONFIRMING_HITS, begin_life, manage, tolerate
+from kalmix.engine.tracking.models.readings import clear, has, read_measurement
 from kalmix.engine.tracking.report import report
 from kalmix.engine.tracking.spec import READINGS, Earth
-from kalmix.engine.tracking.update import close_update, open_update, take_look
+from kalmix.engine.tracking.table import WINDOW, state_dtype
 
 _HEADER_WORDS = state_dtype(0).itemsize // 8
 
@@ -33,13 +33,13 @@ def _count_bits(bits: int) -> int:
 
 
 @inline
-def _load(bank: Ref, book: Ref, lanes: int) -> None:
+def _load(bank: Ref, table: Ref, lanes: int) -> None:
     """Bring each lane to its job's time."""
     dt, stays = every_lane(0.0), every_lane(0.0)
     for lane in range(lanes):
-        job = book.jobs[lane]
-        source, state = book.states[job.source], book.states[job.target]
-        if job.source == NONE or (job.node != NONE and job.time - source.read > book.end_after):
+        job = table.jobs[lane]
+        source, state = table.states[job.source], table.states[job.target]
+        if job.source == NONE or (job.node != NONE and job.time - source.read > table.end_after):
             job.source = NONE
             state.window, state.hits, state.failures = job.window, 0, 0
             state.read, state.step = job.time, 0.0
@@ -56,79 +56,83 @@ def _load(bank: Ref, book: Ref, lanes: int) -> None:
         state.time, bank.sources[lane] = job.time, job.source
     bank.dt = dt
     if anywhere(dt > 0.0):
-        imm.unpack(bank, book.states, lanes, every_lane(1.0))
+        imm.unpack(bank, table.states, lanes, every_lane(1.0))
         imm.predict(bank, lanes)
     if anywhere(stays > 0.0):
-        imm.unpack(bank, book.states, lanes, stays)
+        imm.unpack(bank, table.states, lanes, stays)
     for lane in range(lanes):
-        job = book.jobs[lane]
-        state = book.states[job.target]
+        job = table.jobs[lane]
+        state = table.states[job.target]
         if state.hits == 0:
             imm.begin(bank, lane)
-            if book.has_initial:
-                begin_life(state, book.origin, CONFIRMING_HITS)
+            if table.has_initial:
+                begin_life(state, table.origin, CONFIRMING_HITS)
                 for axis in range(3):
                     state.position[axis] = bank.start_x[axis] if axis < len(bank.axes) else 0.0
                     state.velocity[axis] = bank.start_x[len(bank.axes) + axis] if axis < len(bank.axes) else 0.0
 
 
 @inline
-def _next_looks(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> int:
+def _next_measurements(bank: Ref, table: Ref, inbox: Ref, lanes: int) -> int:
     """Put each lane's next look in `book.look`. Returns the readings that any of them holds."""
-    clear(book.look)
+    clear(table.measurement)
     gate, present = every_lane(math.inf), 0
     for lane in range(lanes):
-        job = book.jobs[lane]
-        node, state = book.nodes[job.node], book.states[job.target]
+        job = table.jobs[lane]
+        node, state = table.nodes[job.node], table.states[job.target]
         own = 0
         while own == 0 and state.hits > 0 and job.next_sensor < node.sensor_stop:
-            own = read_look(book, inbox, node, job.next_sensor, state, book.look, lane)
+            own = read_measurement(table, inbox, node, job.next_sensor, state, table.measurement, lane)
             job.next_sensor += 1
         job.readings = _count_bits(own)
         if own:
-            gate = with_lane(gate, lane, book.gates[job.readings] * state.tolerance)
+            gate = with_lane(gate, lane, table.gates[job.readings] * state.tolerance)
             present |= own
     bank.gate = gate
     return present
 
 
 @inline
-def _update(bank: Ref, book: Ref, inbox: Ref, lanes: int) -> None:
+def _update(bank: Ref, table: Ref, inbox: Ref, lanes: int) -> None:
     """Each sensor's look is gated by itself, just as if it came in a message of its own."""
     open_update(bank, lanes)
     for lane in range(lanes):
-        job = book.jobs[lane]
-        job.next_sensor, job.accepted, job.outliers = book.nodes[job.node].sensor, 0, 0
+        job = table.jobs[lane]
+        job.next_sensor, job.accepted, job.outliers = table.nodes[job.node].sensor, 0, 0
     more, volume = True, every_lane(1.0)  # the product of the accepted readings' variances
     while more:
-        present, more = _next_looks(bank, book, inbox, lanes), False
+        present, more = _next_measurements(bank, table, inbox, lanes), False
         if not present:
             break
         variance = every_lane(1.0)
         for reading in range(READINGS):
             if has(present, reading):
-                variance *= where(book.look.z[reading] == book.look.z[reading], math.tau * book.look.r[reading], 1.0)
-        average = take_look(bank, book.look, present, book.lines, lanes)
+                variance *= where(
+                    table.measurement.z[reading] == table.measurement.z[reading],
+                    math.tau * table.measurement.r[reading],
+                    1.0,
+                )
+        average = take_measurement(bank, table.measurement, present, table.lines, lanes)
         volume *= where(bank.nis <= bank.gate, variance, 1.0)
         for lane in range(lanes):
-            job = book.jobs[lane]
+            job = table.jobs[lane]
             if job.readings == 0:
                 continue
-            more |= job.next_sensor < book.nodes[job.node].sensor_stop
-            look = book.sensors[job.next_sensor - 1].looks[lane]
-            look.readings, look.least, look.average = job.readings, bank.nis[lane], average[lane]
-            look.passed = bank.nis[lane] <= bank.gate[lane]
-            job.accepted += job.readings * look.passed
-            job.outliers += 1 - look.passed
-            tolerate(book.states[job.target], bank.nis[lane] / job.readings)
+            more |= job.next_sensor < table.nodes[job.node].sensor_stop
+            measurement = table.sensors[job.next_sensor - 1].measurements[lane]
+            measurement.readings, measurement.least, measurement.average = job.readings, bank.nis[lane], average[lane]
+            measurement.passed = bank.nis[lane] <= bank.gate[lane]
+            job.accepted += job.readings * measurement.passed
+            job.outliers += 1 - measurement.passed
+            tolerate(table.states[job.target], bank.nis[lane] / job.readings)
     close_update(bank, lanes)
     bank.surprise = bank.least_nis * (0.5 / math.log(2.0)) - log2(bank.likelihood / math.sqrt(volume))
 
 
 @inline
-def _keep(bank: Ref, book: Ref, lane: int, state: Ref) -> None:
+def _keep(bank: Ref, table: Ref, lane: int, state: Ref) -> None:
     d = len(bank.axes)
-    if d > 1 and book.earth == Earth.CARRIED:
+    if d > 1 and table.earth == Earth.CARRIED:
         carry(state.frame, load(state.position))
         for axis in range(2):
             for m in range(len(bank.modes)):
@@ -139,40 +143,40 @@ def _keep(bank: Ref, book: Ref, lane: int, state: Ref) -> None:
 
 
 @routine
-def step(bank: Ref, book: Ref, inbox: Ref) -> None:
-    lanes, d = book.job_count, len(bank.axes)
-    book.job_count = 0
-    _load(bank, book, lanes)
-    _update(bank, book, inbox, lanes)
+def step(bank: Ref, table: Ref, inbox: Ref) -> None:
+    lanes, d = table.job_count, len(bank.axes)
+    table.job_count = 0
+    _load(bank, table, lanes)
+    _update(bank, table, inbox, lanes)
     for lane in range(lanes):
-        job = book.jobs[lane]
-        state = book.states[job.target]
-        book.tracks[job.slot].waiting = 0
-        tally(book, job, lane)
-        if book.nodes[job.node].readings:
+        job = table.jobs[lane]
+        state = table.states[job.target]
+        table.tracks[job.slot].waiting = 0
+        tally(table, job, lane)
+        if table.nodes[job.node].readings:
             state.read = job.time
-            if judge(book, inbox, job, state):
-                imm.begin_at(bank, lane, book.solver.best, book.solver.best_covariance)
+            if manage(table, inbox, job, state):
+                imm.begin_at(bank, lane, table.solver.best, table.solver.best_covariance)
                 job.accepted = job.outliers = 0
         elif state.window:  # an empty message still takes a place in the window
             state.window = min(state.window + 1, WINDOW)
             state.misses = state.misses << 1 & (1 << WINDOW) - 1
     imm.combine(bank)
     for lane in range(lanes):
-        job = book.jobs[lane]
-        state = book.states[job.target]
+        job = table.jobs[lane]
+        state = table.states[job.target]
         if state.hits == 0:
             if job.estimate >= 0:
-                book.estimates[job.estimate][SLOT], book.unstarted = NO_SLOT, 1
+                table.estimates[job.estimate][SLOT], table.unstarted = NO_SLOT, 1
             continue
         for axis in range(3):
             state.position[axis] = bank.x[axis, lane] if axis < d else 0.0
             state.velocity[axis] = bank.x[d + axis, lane] if axis < d else 0.0
         if job.estimate >= 0:
-            report(bank, book, lane, job, state)
-            if book.copies_state:
-                copy = book.estimates[job.estimate]
+            report(bank, table, lane, job, state)
+            if table.copies_state:
+                copy = table.estimates[job.estimate]
                 imm.pack(bank, lane, state.numbers)
-                for word in range(book.copies_state):
-                    copy[book.width + MISFIT_COLUMNS + word] = state.numbers[word - _HEADER_WORDS]
-        _keep(bank, book, lane, state)
+                for word in range(table.copies_state):
+                    copy[table.width + MISFIT_COLUMNS + word] = state.numbers[word - _HEADER_WORDS]
+        _keep(bank, table, lane, state)

@@ -9,27 +9,27 @@ from numpy.typing import NDArray
 
 from kalmix.engine.compiled.jit import Direct
 from kalmix.engine.compiled.struct import Memory
-from kalmix.engine.estimator import ROW, SLOT, Floats, Slots, Snapshot
-from kalmix.engine.history import node_dtype, reserve_history
-from kalmix.engine.inbox import Inbox
-from kalmix.engine.reasons import Reason
-from kalmix.engine.silence import EMPTY, NO_SLOT
-from kalmix.engine.stored import Indexes, Rewiring, columns_of, fields, fill, part, under
-from kalmix.engine.stored_history import restore_history, rewired, store_history
+from kalmix.engine.stream.estimator import ROW, SLOT, Floats, Slots, Snapshot
+from kalmix.engine.stream.history import node_dtype, reserve_history
+from kalmix.engine.stream.inbox import Inbox
+from kalmix.engine.stream.reasons import Reason
+from kalmix.engine.stream.silence import EMPTY, NO_SLOT
+from kalmix.engine.stream.stored import Indexes, Rewiring, columns_of, fields, fill, part, under
+from kalmix.engine.stream.stored_history import restore_history, rewired, store_history
 from kalmix.engine.switching import Switching
 from kalmix.engine.tracking import driver
-from kalmix.engine.tracking.book import BOOK, SENSOR, TRACK, state_dtype
-from kalmix.engine.tracking.earth import frame_at
-from kalmix.engine.tracking.fit import MISFIT_COLUMNS
-from kalmix.engine.tracking.imm import bank_dtype, packed_size
+from kalmix.engine.tracking.filter.imm import bank_dtype, packed_size
+from kalmix.engine.tracking.geodesy import frame_at
+from kalmix.engine.tracking.management.consistency import MISFIT_COLUMNS
 from kalmix.engine.tracking.report import STATUS, track_layout
 from kalmix.engine.tracking.spec import ENDED, Earth, Motion, TrackSpec, state_names
 from kalmix.engine.tracking.stored import ModeSet
+from kalmix.engine.tracking.table import SENSOR, TRACK, TRACK_TABLE, state_dtype
 from kalmix.engine.tracking.waveforms import Scheduler, bounds
-from kalmix.engine.tracking.workshop import Workshop
+from kalmix.engine.tracking.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kalmix.engine.tracking.scans.scanner import Scanner
+    from kalmix.engine.tracking.association.scanner import Scanner
 
 # Chi-squared values that a sound look passes once in 100,000 times, for 1 to 10 readings.
 _GATES = (0.0, 19.511, 23.026, 25.902, 28.473, 30.856, 33.107, 35.259, 37.332, 39.341, 41.296)
@@ -37,7 +37,9 @@ _NO_GATE = 1e300  # still turns away a look whose NIS overflows
 _SPARE = 128  # messages and keys that there is room for beyond a batch, so that a small one need not check
 _STORED_TRACK = fields("distrusted", "lead", last_read="read")
 _STORED_FIT = fields("nis", "readings", "outliers", "recent_nis", "recent_readings", "alarm", cusum="doubt")
-_ESTIMATE_COUNT, _UNSTARTED, _DROPPED_COUNT = map(Memory(BOOK).word, ("estimate_count", "unstarted", "dropped_count"))
+_ESTIMATE_COUNT, _UNSTARTED, _DROPPED_COUNT = map(
+    Memory(TRACK_TABLE).word, ("estimate_count", "unstarted", "dropped_count")
+)
 
 
 def _bank(spec: TrackSpec, switching: Switching) -> Memory:
@@ -70,33 +72,33 @@ def _sensor_rows(spec: TrackSpec) -> NDArray[Any]:
     return rows
 
 
-def _book(spec: TrackSpec, columns: int, numbers: int, width: int, copies_state: bool) -> Memory:
-    book = Memory(BOOK)
-    book.bind("sensors", _sensor_rows(spec))
-    book.bind("tracks", np.zeros(1, TRACK))
-    book.bind("nodes", np.zeros(1, node_dtype(columns)))
-    book.bind("states", np.zeros(2, state_dtype(numbers)))
-    book["copies_state"] = copied = copies_state * state_dtype(numbers).itemsize // 8
-    book.bind("estimates", np.zeros((1, width + MISFIT_COLUMNS + copied)))
+def _table(spec: TrackSpec, columns: int, numbers: int, width: int, copies_state: bool) -> Memory:
+    table = Memory(TRACK_TABLE)
+    table.bind("sensors", _sensor_rows(spec))
+    table.bind("tracks", np.zeros(1, TRACK))
+    table.bind("nodes", np.zeros(1, node_dtype(columns)))
+    table.bind("states", np.zeros(2, state_dtype(numbers)))
+    table["copies_state"] = copied = copies_state * state_dtype(numbers).itemsize // 8
+    table.bind("estimates", np.zeros((1, width + MISFIT_COLUMNS + copied)))
     waveforms = [
         bounds(length, chirp, each.carrier) for each in spec.transmitters for _, length, chirp in each.waveforms
     ]
-    book.bind("waveforms", np.array(waveforms or [(0.0, 0.0, 0.0)]))
-    book.bind("dropped", np.zeros(1, np.int64))
-    book["state_pool"]["top"] = 1  # the driver's spare
-    ledger, life = book["ledger"], spec.life
-    ledger["queue"], ledger["wake_at"], book["width"] = EMPTY, math.inf, width
-    ledger["clock"]["now"], ledger["clock"]["near"] = math.nan, life.coast_after
+    table.bind("waveforms", np.array(waveforms or [(0.0, 0.0, 0.0)]))
+    table.bind("dropped", np.zeros(1, np.int64))
+    table["state_pool"]["top"] = 1  # the driver's spare
+    timing, life = table["timing"], spec.life
+    timing["queue"], timing["wake_at"], table["width"] = EMPTY, math.inf, width
+    timing["clock"]["now"], timing["clock"]["near"] = math.nan, life.coast_after
     for name in ("dimensions", "earth", "lateness", "max_keys"):
-        book[name] = getattr(spec, name)
+        table[name] = getattr(spec, name)
     for name in ("max_speed", "max_climb", "coast_after", "end_after"):
-        book[name] = getattr(life, name)
-    book["height"], book["height_sigma"] = life.height
-    book["wander"] = max(mode.noise for mode in spec.modes)
-    book["has_initial"], book["gates"] = spec.initial is not None, _GATES if spec.reject_outliers else _NO_GATE
+        table[name] = getattr(life, name)
+    table["height"], table["height_sigma"] = life.height
+    table["wander"] = max(mode.noise for mode in spec.modes)
+    table["has_initial"], table["gates"] = spec.initial is not None, _GATES if spec.reject_outliers else _NO_GATE
     if spec.earth != Earth.UNKNOWN:
-        book["origin"] = frame_at(spec.origin)
-    return book
+        table["origin"] = frame_at(spec.origin)
+    return table
 
 
 class Tracker:
@@ -108,7 +110,7 @@ class Tracker:
         self._inbox = inbox
         self._bank = _bank(spec, switching)
         numbers = packed_size(spec.dimensions, len(spec.modes), len(self._bank["x"]))
-        self._new_book = partial(_book, spec, inbox.columns, numbers, self.width)
+        self._new_table = partial(_table, spec, inbox.columns, numbers, self.width)
         self._modes = ModeSet(
             [f"{mode.name} ({mode.motion.name.lower()})" for mode in spec.modes],
             state_names(spec.dimensions, {mode.motion for mode in spec.modes}),
@@ -118,12 +120,12 @@ class Tracker:
             self._bank["start_variance"],
         )
         self._copies_state = bool(spec.transmitters)
-        self._book, self._spec = self._new_book(self._copies_state), spec
+        self._table, self._spec = self._new_table(self._copies_state), spec
         self._recorded: list[NDArray[Any]] | None = None
         self._keys: Slots | None = None
         self._own_layout, self._own_width = self.layout, self.width
         self._scheduler = (
-            Scheduler(self.workshop(), spec.transmitters, inbox, self.width) if spec.transmitters else None
+            Scheduler(self.workspace(), spec.transmitters, inbox, self.width) if spec.transmitters else None
         )
         if self._scheduler:
             self.layout, self.width = {**self.layout, **self._scheduler.layout}, self.width + self._scheduler.width
@@ -132,21 +134,21 @@ class Tracker:
         self._slots = self._slot_room = 0
         self._room, self._kernel = -1, Direct(driver.advance)
 
-    def workshop(self) -> Workshop:
+    def workspace(self) -> Workspace:
         self._inbox.expect()  # it makes messages of its own
-        return Workshop(self._bank, self._new_book(self._copies_state), self._inbox, self._own_layout)
+        return Workspace(self._bank, self._new_table(self._copies_state), self._inbox, self._own_layout)
 
     def record_states(self) -> list[NDArray[Any]]:
         """Before the first message: ask for the state behind each estimate, which will collect in the list returned."""
         self._copies_state, self._recorded = True, []
-        self._book, self._room = self._new_book(True), -1
+        self._table, self._room = self._new_table(True), -1
         return self._recorded
 
     def _finish(self, estimates: Floats) -> Floats:
         if not self._copies_state:
             return estimates
         own, news = self._own_width, self._own_width + MISFIT_COLUMNS
-        states = estimates[:, news:].copy().view(self._book.tables["states"].dtype)[:, 0]
+        states = estimates[:, news:].copy().view(self._table.tables["states"].dtype)[:, 0]
         if self._recorded is not None:
             self._recorded.append(states)
         chosen = (
@@ -158,22 +160,22 @@ class Tracker:
 
     def _scanner(self) -> Scanner:
         if self._scans is None:  # only now, because it needs much of scipy
-            from kalmix.engine.tracking.scans.scanner import Scanner
+            from kalmix.engine.tracking.association.scanner import Scanner
 
             self._scans = Scanner(
-                self.workshop(), self._spec, self._book, self._inbox, lambda aside: self._advance(aside)[0]
+                self.workspace(), self._spec, self._table, self._inbox, lambda aside: self._advance(aside)[0]
             )
         return self._scans
 
     def _is_due(self) -> bool:
         return self._scans is not None and bool(
-            self._book["ledger"]["clock"]["elapsed"] > self._book["ledger"]["wake_at"]
+            self._table["timing"]["clock"]["elapsed"] > self._table["timing"]["wake_at"]
         )
 
     def feed(self, keys: Slots) -> Floats:
         self._keys, inbox = keys, self._inbox
         if keys.slots != self._slots:
-            self._book.reserve("tracks", keys.slots, self._slots)
+            self._table.reserve("tracks", keys.slots, self._slots)
             self._slots = keys.slots
         estimates, row = self._advance(inbox)
         if inbox.scans or (self._scans and self._is_due()):
@@ -196,7 +198,7 @@ class Tracker:
             if row == inbox.count:
                 break
             estimates, row = self._advance(inbox, row)
-        self._book.reserve("tracks", keys.slots, self._slots)
+        self._table.reserve("tracks", keys.slots, self._slots)
         self._slots = keys.slots
         return self._released(np.concatenate(parts))
 
@@ -213,47 +215,47 @@ class Tracker:
     def _advance(
         self, inbox: Inbox | None, first: int = 0, ticked: float = 0.0, ending: int = NO_SLOT
     ) -> tuple[Floats, int]:
-        book, stop = self._book, inbox.count if inbox else 0
+        table, stop = self._table, inbox.count if inbox else 0
         self._room -= stop
         if self._room < 0 or self._slots > self._slot_room:
             self._make_room(stop)
-        row = self._kernel.call(self._bank, book, (inbox or self._inbox).memory, first, stop, ticked, ending)
-        estimates = book.tables["estimates"][: book.words[_ESTIMATE_COUNT]]
-        return estimates[estimates[:, SLOT] != NO_SLOT] if book.words[_UNSTARTED] else estimates, row
+        row = self._kernel.call(self._bank, table, (inbox or self._inbox).memory, first, stop, ticked, ending)
+        estimates = table.tables["estimates"][: table.words[_ESTIMATE_COUNT]]
+        return estimates[estimates[:, SLOT] != NO_SLOT] if table.words[_UNSTARTED] else estimates, row
 
     def _make_room(self, messages: int) -> None:
-        book, dropped = self._book, self._book.words[_DROPPED_COUNT]
+        table, dropped = self._table, self._table.words[_DROPPED_COUNT]
         self._room, self._slot_room = _SPARE, self._slots + _SPARE
         messages += _SPARE
-        reserve_history(book, messages)
-        book.reserve("dropped", dropped + self._slot_room + messages, dropped)
+        reserve_history(table, messages)
+        table.reserve("dropped", dropped + self._slot_room + messages, dropped)
         # Every track may coast and end; so may each message's, and it may end the track before it.
-        book.reserve("estimates", 2 * self._slot_room + 4 * messages)
+        table.reserve("estimates", 2 * self._slot_room + 4 * messages)
 
     def vacant(self, slots: list[int]) -> list[int]:
-        book = self._book
-        if not (slots or self._ended or book.words[_DROPPED_COUNT]):
+        table = self._table
+        if not (slots or self._ended or table.words[_DROPPED_COUNT]):
             return slots
-        slots, self._ended = slots + self._ended + book.tables["dropped"][: book["dropped_count"]].tolist(), []
-        book["dropped_count"] = 0
-        listed, unlabelled = book.tables["tracks"]["listed"], self._scans.crowd.slots if self._scans and slots else ()
-        return [slot for slot in dict.fromkeys(slots) if not listed[slot] and slot not in unlabelled]
+        slots, self._ended = slots + self._ended + table.tables["dropped"][: table["dropped_count"]].tolist(), []
+        table["dropped_count"] = 0
+        listed, shown = table.tables["tracks"]["listed"], self._scans.unlabelled.slots if self._scans and slots else ()
+        return [slot for slot in dict.fromkeys(slots) if not listed[slot] and slot not in shown]
 
     def forget(self, slot: int) -> Floats:
-        if self._book.tables["tracks"]["listed"][slot]:
+        if self._table.tables["tracks"]["listed"][slot]:
             return self._finish(self._advance(None, ending=slot)[0])
-        return self._finish(self._scanner().crowd.end(None, slot))
+        return self._finish(self._scanner().unlabelled.end(None, slot))
 
     def restate(self) -> Floats:
         return self._finish(self._advance(None)[0])
 
     def sensor_rows(self) -> NDArray[Any]:
         """For each sensor, the fields of `book.SENSOR`."""
-        return self._book.tables["sensors"]
+        return self._table.tables["sensors"]
 
     def snapshot(self, slots: Indexes) -> Snapshot:
-        book, sensors = self._book, self.sensor_rows().copy()
-        history, tracks, states = store_history(book, book.tables["tracks"], slots)
+        table, sensors = self._table, self.sensor_rows().copy()
+        history, tracks, states = store_history(table, table.tables["tracks"], slots)
         return {
             **history,
             **self._modes.describe(),
@@ -263,18 +265,18 @@ class Tracker:
                 "sensors.", columns_of(sensors, fields("place", "moves")) | columns_of(sensors["fit"], _STORED_FIT)
             ),
             **under("scores.", self._scheduler.snapshot() if self._scheduler else {}),
-            **under("unlabelled.", self._scans.crowd.snapshot(self._modes, slots) if self._scans else {}),
-            "clock.scans_due": book["ledger"]["wake_at"].copy(),
+            **under("unlabelled.", self._scans.unlabelled.snapshot(self._modes, slots) if self._scans else {}),
+            "clock.scans_due": table["timing"]["wake_at"].copy(),
         }
 
     def restore(self, snapshot: Snapshot, rewiring: Rewiring) -> None:
-        book, snapshot = self._book, rewired(snapshot, rewiring, self._inbox.columns)
-        tracks, states = restore_history(book, "tracks", snapshot)
+        table, snapshot = self._table, rewired(snapshot, rewiring, self._inbox.columns)
+        tracks, states = restore_history(table, "tracks", snapshot)
         fill(tracks, _STORED_TRACK, part("keys.", snapshot))
         self._modes.restore(states, part("states.", snapshot), snapshot)
         if rewiring.columns is None:
             tracks["distrusted"] = states["misses"] = 0
-        book["ledger"]["wake_at"], self._slots, self._room = snapshot["clock.scans_due"], rewiring.keys, -1
+        table["timing"]["wake_at"], self._slots, self._room = snapshot["clock.scans_due"], rewiring.keys, -1
         for new, old in enumerate(rewiring.sensors):
             if old >= 0:
                 row = self.sensor_rows()[new : new + 1]
@@ -283,6 +285,6 @@ class Tracker:
                 if was["moves"]:
                     fill(row, fields("place", "moves"), was)
         if unlabelled := part("unlabelled.", snapshot):
-            self._scanner().crowd.restore(unlabelled, self._modes, snapshot, rewiring)
+            self._scanner().unlabelled.restore(unlabelled, self._modes, snapshot, rewiring)
         if self._scheduler and (scores := part("scores.", snapshot)):
             self._scheduler.restore(scores)

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kalmix.engine.estimator import SLOT, Choice, Floats, Layout, Snapshot
-from kalmix.engine.inbox import Inbox
-from kalmix.engine.stored import runs, text_column, texts_in
+from kalmix.engine.stream.estimator import SLOT, Choice, Floats, Layout, Snapshot
+from kalmix.engine.stream.inbox import Inbox
+from kalmix.engine.stream.stored import runs, text_column, texts_in
 from kalmix.engine.tracking.report import STATUS
 from kalmix.engine.tracking.spec import ENDED, RANGE, RANGE_RATE, WAVEFORM, Transmitter
-from kalmix.engine.tracking.workshop import Forecast, States, Workshop
+from kalmix.engine.tracking.workspace import Forecast, States, Workspace
 
 LIGHT = 299_792_458.0
 _FIRST_INTERVAL = 1.0
@@ -26,9 +26,9 @@ def bounds(length: float, chirp: float, carrier: float) -> tuple[float, float, f
 
 class Scheduler:
     def __init__(
-        self, workshop: Workshop, transmitters: Sequence[Transmitter], inbox: Inbox, first_column: int
+        self, workspace: Workspace, transmitters: Sequence[Transmitter], inbox: Inbox, first_column: int
     ) -> None:
-        self._workshop, self._transmitters, self._inbox = workshop, transmitters, inbox
+        self._workspace, self._transmitters, self._inbox = workspace, transmitters, inbox
         self.width = 2 * len(transmitters)
         choices = {
             each.name: Choice(first_column + 2 * index + 1, tuple(name for name, _, _ in each.waveforms))
@@ -42,9 +42,9 @@ class Scheduler:
 
     def _scores(self, index: int, states: States) -> Floats:
         """For each track and waveform, the trace of the next covariance, weighted over the predicted modes."""
-        transmitter, workshop = self._transmitters[index], self._workshop
+        transmitter, workspace = self._transmitters[index], self._workspace
         times = states["time"] + (transmitter.interval or np.where(states["step"] > 0, states["step"], _FIRST_INTERVAL))
-        ahead, options = workshop.forecast(states, times), max(len(transmitter.waveforms), 1)
+        ahead, options = workspace.forecast(states, times), max(len(transmitter.waveforms), 1)
         tracks, own = np.repeat(np.arange(len(states)), options), np.arange(len(states) * options)
         after = ahead.states[tracks]
         for sensor in transmitter.sensors:
@@ -55,11 +55,11 @@ class Scheduler:
                 elif field.quantity == WAVEFORM:
                     values[:, field.column] = self._first_codes[index] + own % options
             seen = Forecast(after, ahead.rows, ahead.mean, ahead.covariance)
-            after, _, _ = workshop.update(seen, sensor, times[tracks], values, (own, own))
+            after, _, _ = workspace.update(seen, sensor, times[tracks], values, (own, own))
             after["position"] = ahead.states["position"][tracks]
-        size = 2 * workshop.dimensions
-        traces = np.einsum("tmii->tm", workshop.modes_of(after)[2][..., :size, :size])
-        return np.asarray((workshop.modes_of(ahead.states)[0][tracks] * traces).sum(axis=1).reshape(-1, options))
+        size = 2 * workspace.dimensions
+        traces = np.einsum("tmii->tm", workspace.modes_of(after)[2][..., :size, :size])
+        return np.asarray((workspace.modes_of(ahead.states)[0][tracks] * traces).sum(axis=1).reshape(-1, options))
 
     def choose(self, estimates: Floats, states: States, keys: Sequence[str]) -> Floats:
         """For each estimate and transmitter: the track's score under the choice, and the choice."""

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from kalmix.adapters.topics import filter_problem
+from kalmix.adapters.transport.topics import filter_problem
 from kalmix.config.decisions import Alarm, Bands
 from kalmix.config.section import EntryError, NonNegative, Positive, Section, require_known
 from kalmix.config.units import units_of

@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import Field, ValidationError, model_validator
 
-from kalmix.adapters.topics import can_meet
+from kalmix.adapters.transport.topics import can_meet
 from kalmix.config.classifier import ClassifierPipeline
 from kalmix.config.evidence import (
     CategoricalPipeline,

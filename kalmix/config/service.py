@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
-from kalmix.adapters.formats import Format
+from kalmix.adapters.formats.names import Format
 from kalmix.config.base import Template
 from kalmix.config.section import EntryError, Positive, Section
 

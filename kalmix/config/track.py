@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from kalmix.adapters.topics import as_level
+from kalmix.adapters.transport.topics import as_level
 from kalmix.config.base import PipelineBase
 from kalmix.config.section import EntryError, Positive, Section, require_known
 from kalmix.config.sensors import SIGMAS, Metres, Place, Sigma, TrackSensor, Transmitter

@@ -19,10 +19,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from kalmix.adapters.embedded_broker import embedded_broker
-from kalmix.adapters.mqtt import Broker, connect
+from kalmix.adapters.transport.embedded_broker import embedded_broker
+from kalmix.adapters.transport.mqtt import Broker, connect
 from kalmix.config import Config
-from kalmix.core import Engine
+from kalmix.core.engine import Engine
 from kalmix.live.daemon import Daemon
 from kalmix.live.ledger import Ledger
 from kalmix.live.signals import on_stop_signal

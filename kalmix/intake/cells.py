@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from kalmix.adapters.tables import Cells
-from kalmix.engine.estimator import Floats
+from kalmix.engine.stream.estimator import Floats
 
 ABSENT, BAD = math.nan, math.inf
 NO_REPORT = ("unknown", "unavailable")

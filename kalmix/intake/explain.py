@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from kalmix.adapters.tables import Record, follow
-from kalmix.engine.reasons import Reason
+from kalmix.adapters.tables import Record, value_at
+from kalmix.engine.stream.reasons import Reason
 from kalmix.errors import nearest
 from kalmix.intake.cells import BLANKS, as_text
 from kalmix.intake.keys import LONGEST_KEY
@@ -37,7 +37,7 @@ def _is_blank(cell: Any) -> bool:
 
 def _about_field(plan: Plan, reason: Reason, record: Record, sensor: int, culprit: int) -> str:
     column = plan.columns[culprit]
-    said = f"`{column.name}` is {_shown(follow(record, column.name))}"
+    said = f"`{column.name}` is {_shown(value_at(record, column.name))}"
     if reason == Reason.AMBIGUOUS_SENSOR:
         rivals = [name for name, columns in plan.sources.items() if any(c.name == column.name for c in columns)]
         return (
@@ -47,10 +47,10 @@ def _about_field(plan: Plan, reason: Reason, record: Record, sensor: int, culpri
     quantity = plan.quantities[name][plan.sources[name].index(column)]
     if reason == Reason.UNKNOWN_VALUE:
         words = getattr(plan.config.sensors.get(name), "likelihood", ())
-        return f"{said}, for which sensor {name} has no likelihood; {nearest(follow(record, column.name), words)}"
+        return f"{said}, for which sensor {name} has no likelihood; {nearest(value_at(record, column.name), words)}"
     if reason == Reason.IMPOSSIBLE_VALUE:
         return f"{said}, but {quantity.name} {quantity.rule or f'lies between {quantity.low:g} and {quantity.high:g}'}"
-    cell = follow(record, column.name)
+    cell = value_at(record, column.name)
     comma = "; if the comma groups thousands or marks decimals, give `decimal` under [input]"
     return f"{said}, not {column.reader.expects}" + comma * bool(
         re.fullmatch(r"[-+\d.]+,[\d.,]+", str(cell)[:40] if isinstance(cell, str) else "")
@@ -65,15 +65,15 @@ def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, 
     config = plan.config
     time, key, named = (config.source(field)[0] for field in ("time", "key", "sensor"))
     match reason:
-        case Reason.BAD_TIME if as_text(follow(record, time)) == "":
+        case Reason.BAD_TIME if as_text(value_at(record, time)) == "":
             return f"`{time}` is missing, though other messages have it"
         case Reason.BAD_TIME:
-            return f"`{time}` is {_shown(follow(record, time))}, not Unix seconds or ISO 8601; see its `format`"
+            return f"`{time}` is {_shown(value_at(record, time))}, not Unix seconds or ISO 8601; see its `format`"
         case Reason.BAD_KEY | Reason.BAD_ID:
             name = key if reason == Reason.BAD_KEY else config.source("message_id")[0]
             return f"`{name}` must be a number or a text of at most {LONGEST_KEY} characters"
         case Reason.UNKNOWN_SENSOR:
-            return f"`{named}` is {_shown(follow(record, named))}; {nearest(follow(record, named), known)}"
+            return f"`{named}` is {_shown(value_at(record, named))}; {nearest(value_at(record, named), known)}"
         case Reason.NO_READING:
             filled = [str(name) for name, cell in record.items() if not _is_blank(cell)]
             given = ", ".join(filled[:12]) or "nothing"
@@ -83,7 +83,7 @@ def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, 
         case Reason.IMPOSSIBLE_VALUE:
             return _IMPOSSIBLE[kind]
         case Reason.UNEQUAL_ARRAYS:
-            arrays = ((name, cell) for name in plan.reading_names() if is_array(cell := follow(record, name)))
+            arrays = ((name, cell) for name in plan.reading_names() if is_array(cell := value_at(record, name)))
             return "a scan's arrays must be of one length, but " + ", ".join(
                 f"`{name}` has {len(own)}" for name, own in arrays
             )

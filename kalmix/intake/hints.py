@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kalmix.adapters.readers.hints import Hints, plain_name
+from kalmix.adapters.formats.hints import Hints, plain_name
 from kalmix.config.service import Input
 from kalmix.intake.cells import NumberReader
 from kalmix.intake.plan import Plan

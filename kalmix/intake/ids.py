@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Cells
-from kalmix.engine.reasons import Reason
-from kalmix.engine.stored import Snapshot, text_column, texts_in
+from kalmix.engine.stream.reasons import Reason
+from kalmix.engine.stream.stored import Snapshot, text_column, texts_in
 from kalmix.intake.cells import as_text
 from kalmix.intake.keys import LONGEST_KEY
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Cells
-from kalmix.engine.inbox import ANY_SENSOR, FOREIGN, UNKNOWN
+from kalmix.engine.stream.inbox import ANY_SENSOR, FOREIGN, UNKNOWN
 from kalmix.intake.cells import as_text
 
 DEFAULT_KEY = "default"

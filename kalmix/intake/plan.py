@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from kalmix.config.base import ENVELOPE, PipelineBase
 from kalmix.config.units import units_of
-from kalmix.engine.inbox import Field, Inbox
+from kalmix.engine.stream.inbox import Field, Inbox
 from kalmix.engine.tracking.spec import RANGE
 from kalmix.intake.cells import NumberReader, Reader, TimeReader
 from kalmix.intake.view import Names

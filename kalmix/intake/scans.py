@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Cells
-from kalmix.engine.estimator import Floats
-from kalmix.engine.reasons import Reason
+from kalmix.engine.stream.estimator import Floats
+from kalmix.engine.stream.reasons import Reason
 from kalmix.intake.cells import as_text
 from kalmix.intake.plan import Plan
 from kalmix.intake.view import View

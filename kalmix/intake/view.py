@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from kalmix.adapters.readers.hints import plain_name
+from kalmix.adapters.formats.hints import plain_name
 from kalmix.adapters.tables import Batch, Cells
 from kalmix.config.base import TOPIC_PREFIX
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from kalmix.config import PipelineConfig
-from kalmix.engine.estimator import Estimator
+from kalmix.engine.stream.estimator import Estimator
 from kalmix.intake.plan import Plan
 
 # Each is imported when it is needed, so that a start pays only for its own kinds.

@@ -5,9 +5,9 @@ from typing import Any, get_args
 import numpy as np
 
 from kalmix.config.classifier import ClassifierPipeline, Combiner, Learner
-from kalmix.engine.estimator import Estimator
 from kalmix.engine.learning.classifier import Classifier, ClassifierSpec
 from kalmix.engine.learning.trees import Tree, random_tree
+from kalmix.engine.stream.estimator import Estimator
 from kalmix.intake.cells import ABSENT, BAD, BLANKS, FeatureReader, WordReader
 from kalmix.intake.plan import Plan, Quantity
 from kalmix.kinds.evidence import by_word

@@ -1,8 +1,8 @@
 """Tie a pipeline's bands and alarms to the fields of its estimates."""
 
 from kalmix.config import PipelineConfig
-from kalmix.engine.decisions import Alarm, Bands, Decisions
-from kalmix.engine.estimator import Estimator, leaves
+from kalmix.engine.stream.decisions import Alarm, Bands, Decisions
+from kalmix.engine.stream.estimator import Estimator, leaves
 from kalmix.errors import ConfigError, nearest
 
 

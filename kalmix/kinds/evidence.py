@@ -6,9 +6,9 @@ from typing import Any
 
 from kalmix.config import evidence
 from kalmix.config.units import UNITS
-from kalmix.engine.estimator import Estimator
 from kalmix.engine.evidence import drift, families
 from kalmix.engine.evidence.beliefs import Common
+from kalmix.engine.stream.estimator import Estimator
 from kalmix.intake.cells import BAD, FLAG, NO, NO_REPORT, YES, WordReader
 from kalmix.intake.plan import Plan, Quantity
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from kalmix.config.hypothesis import EvidenceSensor, HypothesisPipeline
-from kalmix.engine.estimator import Estimator
 from kalmix.engine.evidence.hypothesis import LIKELIHOODS, RATIO, VALUE, Hypotheses
-from kalmix.engine.evidence.likelihoods import BINS, NORMAL, WITHDRAWN, WORDS, Witness
+from kalmix.engine.evidence.likelihoods import BINS, NORMAL, WITHDRAWN, WORDS, SensorModel
+from kalmix.engine.stream.estimator import Estimator
 from kalmix.engine.switching import Switching
 from kalmix.intake.cells import NO_REPORT, ReportReader, WordReader
 from kalmix.intake.plan import Plan, Quantity
@@ -25,7 +25,7 @@ def _word_rows(sensor: EvidenceSensor, names: list[str]) -> dict[str, list[float
     return {word: [1.0] * len(names) for word in NO_REPORT} | by_word(rows)
 
 
-def _witness(name: str, sensor: EvidenceSensor, names: list[str], words: list[str], follows: bool) -> Witness:
+def _sensor_model(name: str, sensor: EvidenceSensor, names: list[str], words: list[str], follows: bool) -> SensorModel:
     if normal := sensor.normal:
         form, rows = NORMAL, [[normal[h].mean for h in names], [normal[h].sigma for h in names]]
     elif sensor.bins:
@@ -38,7 +38,7 @@ def _witness(name: str, sensor: EvidenceSensor, names: list[str], words: list[st
     if apart is None:
         apart = _ESTIMATES_APART if follows and not sensor.subscribe else 0.0
     is_state, every = sensor.reports == "state", sensor.every or math.inf
-    return Witness(name, form, np.array(rows), sensor.bins or [], is_state, every, silence, apart)
+    return SensorModel(name, form, np.array(rows), sensor.bins or [], is_state, every, silence, apart)
 
 
 def _switching(config: HypothesisPipeline) -> Switching | None:
@@ -52,17 +52,19 @@ def _switching(config: HypothesisPipeline) -> Switching | None:
 def build(config: HypothesisPipeline) -> tuple[Plan, Estimator]:
     names, sensors = list(config.prior), config.sensors or {"": EvidenceSensor.model_validate({})}
     words = sorted({word for sensor in sensors.values() if not sensor.bins for word in _word_rows(sensor, names)})
-    witnesses = [_witness(name, sensor, names, words, bool(config.follows)) for name, sensor in sensors.items()]
+    sensor_models = [
+        _sensor_model(name, sensor, names, words, bool(config.follows)) for name, sensor in sensors.items()
+    ]
     reader = WordReader({word: code for code, word in enumerate(words)}, len(words), "a word or a number")
     word = Quantity("value", VALUE, 0, len(words), reader)
     number = Quantity("value", VALUE, WITHDRAWN, MOST, ReportReader(nothing=WITHDRAWN))
     ratio = Quantity("likelihood_ratio", RATIO, 1 / MOST, MOST, rule="must be above zero")
     given = [Quantity("likelihood", LIKELIHOODS + h, 0, 1, part=f".{name}") for h, name in enumerate(names)]
     quantities = (
-        [word if witness.form == WORDS else number, ratio, *given * bool(config.follows and _has_no_table(sensor))]
-        for witness, sensor in zip(witnesses, sensors.values(), strict=True)
+        [word if sensor_model.form == WORDS else number, ratio, *given * bool(config.follows and _has_no_table(sensor))]
+        for sensor_model, sensor in zip(sensor_models, sensors.values(), strict=True)
     )
     plan, common = prepare(config, *quantities)
     grows = config.growth
     growth = [math.log1p(grows.rate) / grows.interval if grows and name == grows.of else 0.0 for name in names]
-    return plan, Hypotheses(common, config.prior, witnesses, words, _switching(config), growth)
+    return plan, Hypotheses(common, config.prior, sensor_models, words, _switching(config), growth)

@@ -5,10 +5,10 @@ from itertools import combinations_with_replacement
 
 from kalmix.config.sensors import SIGMAS, Place, TrackSensor
 from kalmix.config.track import TrackPipeline
-from kalmix.engine.estimator import Estimator
+from kalmix.engine.stream.estimator import Estimator
 from kalmix.engine.switching import Switching
 from kalmix.engine.tracking import spec
-from kalmix.engine.tracking.earth import site_position
+from kalmix.engine.tracking.geodesy import site_position
 from kalmix.engine.tracking.spec import Earth, Point
 from kalmix.engine.tracking.tracker import Tracker
 from kalmix.engine.tracking.waveforms import LIGHT

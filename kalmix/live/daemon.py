@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from kalmix.adapters.journal import Kind, entry
-from kalmix.adapters.mqtt import Broker, Connection, connect
-from kalmix.adapters.store import explained
+from kalmix.adapters.store.database import explained
+from kalmix.adapters.store.journal import Kind, entry
+from kalmix.adapters.transport.mqtt import Broker, Connection, connect
 from kalmix.errors import KalmixError
 from kalmix.live.ledger import Ledger
 from kalmix.live.link import stay_connected

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from kalmix.config.service import Topics
-from kalmix.pipeline import Pipeline
+from kalmix.core.pipeline import Pipeline
 
 _PROBABILITIES = ("hypothesis", "proportion", "categorical", "drift", "loss", "classifier")
 

@@ -11,22 +11,22 @@ from typing import Any, Literal
 
 import filelock
 
-from kalmix.adapters.journal import Entry, Kind
-from kalmix.adapters.mqtt import Delivery
-from kalmix.adapters.redelivery import Redeliveries
-from kalmix.adapters.store import Reader, create_if_absent, explained, reading
-from kalmix.adapters.store_writer import Draft, Writer
+from kalmix.adapters.store.database import Reader, create_if_absent, explained, reading
+from kalmix.adapters.store.journal import Entry, Kind
+from kalmix.adapters.store.redelivery import Redeliveries
+from kalmix.adapters.store.writer import Draft, Writer
 from kalmix.adapters.tables import Rejection
+from kalmix.adapters.transport.mqtt import Delivery
 from kalmix.config import Config
-from kalmix.core import Engine, Tally
-from kalmix.engine.reasons import QUIET
+from kalmix.core.engine import Engine, Tally
+from kalmix.core.outcome import Outcome
+from kalmix.engine.stream.reasons import QUIET
 from kalmix.errors import KalmixError
 from kalmix.live.outbox import Outbox, stored_publications
 from kalmix.live.publications import Publication, Publisher
 from kalmix.live.rebuild import rebuild
 from kalmix.live.recording import apply, config_text, entry_for, stored_config
 from kalmix.live.upgrade import RELEASE, up_to_date
-from kalmix.outcome import Outcome
 
 OnChange = Literal["stop", "rebuild", "reset"]
 

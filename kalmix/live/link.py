@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from kalmix.adapters.mqtt import Broker, Connection, RefusedError
+from kalmix.adapters.transport.mqtt import Broker, Connection, RefusedError
 from kalmix.config.service import Mqtt
 from kalmix.errors import KalmixError
 

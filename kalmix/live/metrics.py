@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from kalmix.engine.reasons import Reason
+from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.tracking.tracker import Tracker
 from kalmix.live.daemon import Daemon
 

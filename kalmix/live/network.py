@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from kalmix.adapters import network
-from kalmix.adapters.feeds import decoder_for
-from kalmix.adapters.journal import Entry, Kind, digest_of, entry
-from kalmix.adapters.payloads import UnreadableError, read_payload
+from kalmix.adapters.formats.feeds import decoder_for
+from kalmix.adapters.formats.payloads import UnreadableError, read_payload
+from kalmix.adapters.store.journal import Entry, Kind, digest_of, entry
+from kalmix.adapters.transport import network
 from kalmix.config.service import Feed
-from kalmix.engine.reasons import Reason
+from kalmix.engine.stream.reasons import Reason
 
 log = logging.getLogger("kalmix")
 

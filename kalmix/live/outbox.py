@@ -6,7 +6,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from kalmix.engine.estimator import Snapshot
+from kalmix.engine.stream.estimator import Snapshot
 from kalmix.live.publications import Publication
 
 MOST_UNCONFIRMED = 4000  # beyond this, no more input is taken

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import orjson
 
-from kalmix.adapters.json_writer import JsonWriter
 from kalmix.adapters.tables import Rejection
-from kalmix.adapters.topics import as_level
-from kalmix.core import Engine
-from kalmix.engine.estimates import Estimates
+from kalmix.adapters.transport.topics import as_level
+from kalmix.adapters.writers.json_writer import JsonWriter
+from kalmix.core.engine import Engine
+from kalmix.engine.stream.estimates import Estimates
 from kalmix.live.home_assistant import discovery
 
 _LONGEST_REPORT = 4096

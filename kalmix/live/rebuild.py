@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kalmix.adapters.store import Reader
+from kalmix.adapters.store.database import Reader
 from kalmix.config import Config
 from kalmix.config.base import PipelineBase, SensorBase
-from kalmix.core import Engine
-from kalmix.engine.reasons import Reason
+from kalmix.core.engine import Engine
+from kalmix.core.outcome import Outcome
+from kalmix.engine.stream.reasons import Reason
 from kalmix.errors import KalmixError
 from kalmix.live.recording import apply, stored_config
-from kalmix.outcome import Outcome
 
 
 def _pipeline_as_recorded[Settings: PipelineBase](new: Settings, old: PipelineBase) -> Settings:

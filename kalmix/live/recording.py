@@ -7,19 +7,19 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from kalmix.adapters.journal import Entry, Kind, entry
-from kalmix.adapters.mqtt import Delivery
-from kalmix.adapters.payloads import MOST_BYTES, UnreadableError, read_line, read_payload
-from kalmix.adapters.store import Mark, Reader, reading
+from kalmix.adapters.formats.payloads import MOST_BYTES, UnreadableError, read_line, read_payload
+from kalmix.adapters.store.database import Mark, Reader, reading
+from kalmix.adapters.store.journal import Entry, Kind, entry
 from kalmix.adapters.tables import Batch, Record, Records, Rejection
-from kalmix.adapters.topics import disjoint
+from kalmix.adapters.transport.mqtt import Delivery
+from kalmix.adapters.transport.topics import disjoint
 from kalmix.config import Config, parse_config
-from kalmix.core import Engine
-from kalmix.engine.reasons import Reason
+from kalmix.core.engine import Engine
+from kalmix.core.outcome import Outcome
+from kalmix.engine.stream.reasons import Reason
 from kalmix.errors import nearest
 from kalmix.intake.cells import as_text
 from kalmix.live.upgrade import RELEASE
-from kalmix.outcome import Outcome
 
 _MOST_ROWS = 4096
 

@@ -2,7 +2,7 @@
 
 import logging
 
-from kalmix.adapters.mqtt import Connection
+from kalmix.adapters.transport.mqtt import Connection
 from kalmix.live.outbox import Outbox, payload_of
 from kalmix.live.publications import Publication
 

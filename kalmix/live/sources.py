@@ -9,10 +9,10 @@ from typing import Any, Protocol
 
 import orjson
 
-from kalmix.adapters.follow import Follower
-from kalmix.adapters.journal import Entry, Kind, entry
-from kalmix.adapters.payloads import MOST_BYTES
-from kalmix.adapters.readers.delimited import cells_of
+from kalmix.adapters.formats.delimited import cells_of
+from kalmix.adapters.formats.payloads import MOST_BYTES
+from kalmix.adapters.store.journal import Entry, Kind, entry
+from kalmix.adapters.transport.tail import Tail
 from kalmix.errors import KalmixError
 
 log = logging.getLogger("kalmix")
@@ -45,7 +45,7 @@ class FileSource:
             raise KalmixError(f"{path}: --follow needs a regular file")
         self.name = f"follow {path}"
         cursor = notes.get(self.name, {})
-        self._follower, self._header = Follower(path, cursor.get("file")), cursor.get("header")
+        self._follower, self._header = Tail(path, cursor.get("file")), cursor.get("header")
         self._is_csv, self._complaint = path.suffix.lower() == ".csv", ""
 
     def cursor(self) -> Any:

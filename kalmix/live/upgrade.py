@@ -5,10 +5,10 @@ from importlib.metadata import version
 import orjson
 
 from kalmix.config import Config
-from kalmix.engine.estimator import Snapshot
+from kalmix.core.stored import upgraded
+from kalmix.engine.stream.estimator import Snapshot
 from kalmix.live.outbox import as_columns
 from kalmix.live.publications import Publication
-from kalmix.stored import upgraded
 
 RELEASE = version("kalmix")
 

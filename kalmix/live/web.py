@@ -11,9 +11,9 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from kalmix.errors import KalmixError
+from kalmix.live.api import Api
 from kalmix.live.daemon import Daemon
 from kalmix.live.metrics import Metrics
-from kalmix.view.api import Api
 
 log = logging.getLogger("kalmix")
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kalmix.engine.estimator import Floats
+from kalmix.core.pipeline import Pipeline
+from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking import spec
 from kalmix.engine.tracking.tracker import Tracker
-from kalmix.pipeline import Pipeline
 
 _DRAWN = {
     spec.X: "x",

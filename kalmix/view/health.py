@@ -9,9 +9,9 @@ import orjson
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Rejection
-from kalmix.core import Engine
+from kalmix.core.engine import Engine
+from kalmix.core.pipeline import Pipeline
 from kalmix.engine.tracking.tracker import Tracker
-from kalmix.pipeline import Pipeline
 
 _LEAST_SILENCE, _USUAL_GAPS = 30.0, 10  # a sensor is silent after both these seconds and this many of its mean gaps
 MOST_REJECTIONS, _QUOTED = 30, 300

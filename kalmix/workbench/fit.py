@@ -10,11 +10,11 @@ import tomlkit
 from kalmix.adapters.output import open_output
 from kalmix.adapters.tables import Columns, Record
 from kalmix.config import parse_config
-from kalmix.core import Engine
+from kalmix.core.engine import Engine
 from kalmix.errors import KalmixError
-from kalmix.replay import open_logs
-from kalmix.scale.pool import Map, one_by_one
-from kalmix.timeline import in_time_order
+from kalmix.replay.command import open_logs
+from kalmix.replay.dask.pool import Map, one_by_one
+from kalmix.replay.timeline import in_time_order
 from kalmix.workbench import fit_evidence, fit_track
 
 _MOST_MESSAGES = 30_000

@@ -6,11 +6,11 @@ import numpy as np
 
 from kalmix.adapters.tables import Columns
 from kalmix.config.hypothesis import EvidenceSensor, HypothesisPipeline
-from kalmix.engine.estimator import Floats
+from kalmix.engine.stream.estimator import Floats
 from kalmix.errors import KalmixError, nearest
 from kalmix.intake.cells import WordReader
 from kalmix.kinds.evidence import by_word
-from kalmix.workbench.score import hypothesis_of, judge_chances
+from kalmix.workbench.score import hypothesis_of, score_chances
 from kalmix.workbench.trial import Values, run_with
 
 _FEWEST = 5  # examples, below which a setting is left as it is
@@ -84,6 +84,6 @@ def fit(settings: dict[str, Any], table: Columns, split: int, label: str) -> Val
         judged, columns = (block.rows >= split) & (labels[block.rows] >= 0), block.columns()
         if judged.any():
             chances = np.column_stack([columns[f"posterior.{name}"] for name in names])
-            figures = judge_chances(chances[judged], labels[block.rows[judged]])
+            figures = score_chances(chances[judged], labels[block.rows[judged]])
             print(f"  {when}: accuracy {figures['accuracy']:.1%}, log loss {figures['log_loss']:.3f}")
     return values

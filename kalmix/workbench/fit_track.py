@@ -13,9 +13,9 @@ import numpy as np
 from kalmix.adapters.tables import Columns
 from kalmix.config import parse_config
 from kalmix.config.track import TrackPipeline
-from kalmix.engine.estimator import Floats
+from kalmix.engine.stream.estimator import Floats
 from kalmix.errors import KalmixError
-from kalmix.scale.pool import Map
+from kalmix.replay.dask.pool import Map
 from kalmix.workbench.likelihood import Likelihood
 from kalmix.workbench.trial import Values
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Columns
-from kalmix.engine.estimator import Floats
+from kalmix.engine.stream.estimator import Floats
 from kalmix.errors import KalmixError
 from kalmix.intake.cells import NumberReader
 from kalmix.workbench.trial import Values, run_with

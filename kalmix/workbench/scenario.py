@@ -26,7 +26,7 @@ class Target(Section):
     leaves: NonNegative = 1e100
 
 
-class Looks(Section):
+class Schedule(Section):
     period: Seconds = 1.0
     offset: NonNegative = 0.0
     detection_probability: float = Field(1.0, ge=0, le=1)
@@ -36,7 +36,7 @@ class Looks(Section):
     clutter: float = Field(0.0, ge=0, le=5000)
 
     @model_validator(mode="after")
-    def _check_clutter(self) -> Looks:
+    def _check_clutter(self) -> Schedule:
         if self.clutter and not self.scans:
             raise EntryError("clutter", "needs `scans = true`, because a false detection has no key")
         return self
@@ -55,7 +55,7 @@ class Scenario(Section):
     start: Number = 0.0
     pipeline: str | None = None
     targets: dict[str, Target] = Field(default_factory=dict)
-    sensors: dict[str, Looks] = Field(default_factory=dict)
+    sensors: dict[str, Schedule] = Field(default_factory=dict)
     subjects: dict[str, Subject] = Field(default_factory=dict)
 
 
@@ -83,6 +83,6 @@ def load_scenario(path: Path) -> tuple[Scenario, Config]:
         for sensor, own in scenario.sensors.items():
             for target in own.targets or ():
                 require(f"sensors.{sensor}.targets", target, list(scenario.targets))
-        looks = scenario.sensors or dict.fromkeys(sensors, Looks.model_validate({}))
-        scenario = scenario.model_copy(update={"pipeline": name, "sensors": looks})
+        schedules = scenario.sensors or dict.fromkeys(sensors, Schedule.model_validate({}))
+        scenario = scenario.model_copy(update={"pipeline": name, "sensors": schedules})
     return scenario, config

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from kalmix.adapters.readers import read_log
-from kalmix.adapters.readers.hints import Hints, plain_name
-from kalmix.adapters.tables import Record, follow
+from kalmix.adapters.formats.hints import Hints, plain_name
+from kalmix.adapters.formats.logs import read_log
+from kalmix.adapters.tables import Record, value_at
 from kalmix.config.units import METRES_A_DEGREE
-from kalmix.engine.estimator import Floats
-from kalmix.engine.inbox import all_in_seconds
+from kalmix.engine.stream.estimator import Floats
+from kalmix.engine.stream.inbox import all_in_seconds
 from kalmix.errors import KalmixError
 from kalmix.intake.cells import FLAG, NumberReader, TimeReader, as_text, without_point
 
@@ -36,7 +36,7 @@ def read_records(path: Path) -> list[Record]:
 
 
 def _numbers(records: list[Record], *paths: str) -> Floats:
-    columns = [NumberReader().column([follow(record, path) for record in records], True) for path in paths]
+    columns = [NumberReader().column([value_at(record, path) for record in records], True) for path in paths]
     return np.column_stack(columns)
 
 
@@ -152,7 +152,7 @@ def hypothesis_of(label: Any, names: list[str]) -> int:
     )
 
 
-def judge_chances(chances: Floats, labels: np.ndarray) -> Figures:
+def score_chances(chances: Floats, labels: np.ndarray) -> Figures:
     right, first = np.eye(chances.shape[1])[labels], chances[:, 0]
     bins = np.minimum((first * 10).astype(int), 9)
     return {
@@ -189,7 +189,7 @@ def _beliefs(estimates: list[Record], truth: list[Record]) -> Figures:
             at = times[own_rows[key]].searchsorted(true_times[rows], "right") - 1
             pairs.append(np.column_stack([own_rows[key][at], labels[rows]])[(at >= 0) & (labels[rows] >= 0)])
     if pairs and len(found := np.concatenate(pairs)):
-        return {"judged": len(found)} | judge_chances(chances[found[:, 0]], found[:, 1])
+        return {"judged": len(found)} | score_chances(chances[found[:, 0]], found[:, 1])
     return {"judged": 0}
 
 

@@ -15,15 +15,15 @@ from typing import Any
 import numpy as np
 import orjson
 
-from kalmix.adapters.mqtt import Connection, connect
 from kalmix.adapters.output import open_output, require_json_lines
 from kalmix.adapters.tables import Record
-from kalmix.adapters.topics import as_level, match
+from kalmix.adapters.transport.mqtt import Connection, connect
+from kalmix.adapters.transport.topics import as_level, match
 from kalmix.config import Config
-from kalmix.core import Engine
+from kalmix.core.engine import Engine
 from kalmix.errors import KalmixError, nearest
 from kalmix.live.link import broker_at
-from kalmix.scale.pool import Cluster
+from kalmix.replay.dask.pool import Cluster
 from kalmix.workbench.scenario import Scenario, load_scenario
 from kalmix.workbench.score import score
 from kalmix.workbench.world import Moment, World

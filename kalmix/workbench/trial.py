@@ -4,8 +4,8 @@ from copy import deepcopy
 from typing import Any
 
 from kalmix.adapters.tables import Batch, Table
-from kalmix.core import Engine
-from kalmix.outcome import Outcome
+from kalmix.core.engine import Engine
+from kalmix.core.outcome import Outcome
 
 type Values = dict[tuple[str, ...], Any]  # by path in the pipeline's table
 

@@ -14,13 +14,13 @@ from kalmix.adapters.tables import Record
 from kalmix.config import Config
 from kalmix.config.hypothesis import HypothesisPipeline
 from kalmix.config.units import METRES_A_DEGREE
-from kalmix.engine.estimator import Floats
+from kalmix.core.pipeline import Pipeline
+from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking import spec
 from kalmix.engine.tracking.tracker import Tracker
 from kalmix.errors import KalmixError
 from kalmix.intake.cells import NumberReader
-from kalmix.pipeline import Pipeline
-from kalmix.workbench.scenario import Leg, Looks, Scenario, Target
+from kalmix.workbench.scenario import Leg, Scenario, Schedule, Target
 
 _STEP = 0.25  # seconds, at most, for integrating an accelerating turn
 _CLUTTER_MARGIN = 150.0  # sigmas beyond the targets over which clutter is spread
@@ -77,14 +77,14 @@ class World:
             settings: Any = self._pipeline.config
             if not isinstance(self._pipeline.estimator, Tracker) or settings.essence()["origin"] == "each track's own":
                 raise KalmixError("a scenario's positions are in metres, so a geodetic config needs an `origin`")
-            self._workshop, self._transmitters = self._pipeline.estimator.workshop(), settings.transmitters
+            self._workspace, self._transmitters = self._pipeline.estimator.workspace(), settings.transmitters
             self.waveforms = {
                 name: next(iter(each.waveforms)) for name, each in self._transmitters.items() if each.waveforms
             }
 
-    def _readings(self, name: str, means: Floats, looks: Looks) -> dict[str, Any]:
+    def _readings(self, name: str, means: Floats, schedule: Schedule) -> dict[str, Any]:
         """By the names that messages use: a value for each target that is seen, then for each false detection."""
-        plan, workshop, rng = self._pipeline.plan, self._workshop, self._rng
+        plan, workspace, rng = self._pipeline.plan, self._workspace, self._rng
         sensor, pairs = (
             list(plan.quantities).index(name),
             list(zip(plan.quantities[name], plan.sources[name], strict=True)),
@@ -98,16 +98,16 @@ class World:
                     self.waveforms[own] for own, each in self._transmitters.items() if name in each.sensors
                 )
                 template[plan.columns.index(column)] = column.reader.cell(named[column.name])
-        truth = workshop.forecast(workshop.states_at(means, 0.0), 0.0)
-        z, _ = workshop.expect(sensor, template, truth)
-        r = workshop.measure(sensor, np.tile(template, (len(means), 1)), truth.states)[1]
-        noise, settings = rng.normal(size=z.shape), workshop.book.tables["sensors"][sensor]
+        truth = workspace.forecast(workspace.states_at(means, 0.0), 0.0)
+        z, _ = workspace.expect(sensor, template, truth)
+        r = workspace.measure(sensor, np.tile(template, (len(means), 1)), truth.states)[1]
+        noise, settings = rng.normal(size=z.shape), workspace.table.tables["sensors"][sensor]
         correlation = np.nan_to_num(r[:, -1] / np.sqrt(r[:, spec.RANGE] * r[:, spec.RANGE_RATE]))
         noise[:, spec.RANGE_RATE] = (
             correlation * noise[:, spec.RANGE] + np.sqrt(1 - correlation**2) * noise[:, spec.RANGE_RATE]
         )
         z += noise * np.sqrt(r[:, :-1])
-        false, found = rng.poisson(looks.clutter) if len(means) else 0, {}
+        false, found = rng.poisson(schedule.clutter) if len(means) else 0, {}
         for index, (quantity, column) in enumerate(pairs):
             if not quantity.is_reading or not isinstance(reader := column.reader, NumberReader):
                 continue
@@ -128,9 +128,9 @@ class World:
             found[column.name] = ((90 - values) if reader.anticlockwise else values) / reader.scale
         return found | named
 
-    def _look(self, name: str, time: float) -> Moment:
-        looks, config, rng = self._scenario.sensors[name], self._pipeline.config, self._rng
-        dimensions = self._workshop.dimensions
+    def _measure(self, name: str, time: float) -> Moment:
+        schedule, config, rng = self._scenario.sensors[name], self._pipeline.config, self._rng
+        dimensions = self._workspace.dimensions
         flights = {key: each for key, each in self._flights.items() if each.target.appears <= time < each.target.leaves}
         for flight in flights.values():
             flight.move_to(time, dimensions, self._motion)
@@ -145,10 +145,10 @@ class World:
             for key, mean in zip(flights, means, strict=True)
         ]
         seen = np.flatnonzero(
-            (rng.random(len(means)) < looks.detection_probability)
-            & np.array([key in (looks.targets or flights) for key in flights], bool)
+            (rng.random(len(means)) < schedule.detection_probability)
+            & np.array([key in (schedule.targets or flights) for key in flights], bool)
         )
-        readings = self._readings(name, means, looks)
+        readings = self._readings(name, means, schedule)
         clock = self._pipeline.plan.times[name]
         stamp = (self._start + time + getattr(config.sensors[name], "bias", {}).get("time", 0.0)) / getattr(
             clock.reader, "scale", 1.0
@@ -158,14 +158,14 @@ class World:
         def part(rows: Any) -> Record:
             return {field: own if isinstance(own, str) else own[rows].tolist() for field, own in readings.items()}
 
-        if looks.scans:
+        if schedule.scans:
             count = max(len(own) for own in readings.values() if not isinstance(own, str))
             messages = [envelope | part(rng.permutation([*seen, *range(len(means), count)]).astype(int))]
         else:
             messages = [
                 envelope | {config.source("key", name)[0]: list(flights)[row]} | part(row) for row in seen.tolist()
             ]
-        return Moment(time + rng.uniform(0, looks.delay), messages, truth)
+        return Moment(time + rng.uniform(0, schedule.delay), messages, truth)
 
     def _observe(self, key: str, time: float) -> Moment:
         subject, rng = self._scenario.subjects[key], self._rng
@@ -194,8 +194,8 @@ class World:
         scenario = self._scenario
         # When, whether it is a message on its way, a tie-breaker, and then what.
         due: list[tuple[float, bool, int, Any]] = [
-            (looks.offset, False, index, (self._look, name, looks.offset, looks.period, 0))
-            for index, (name, looks) in enumerate(scenario.sensors.items())
+            (schedule.offset, False, index, (self._measure, name, schedule.offset, schedule.period, 0))
+            for index, (name, schedule) in enumerate(scenario.sensors.items())
         ]
         due += [
             (0.0, False, len(due) + i, (self._observe, key, 0.0, each.period, 0))

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import aiomqtt
 
-from kalmix.adapters.mqtt import Broker, connect
+from kalmix.adapters.transport.mqtt import Broker, connect
 from tests.live.harness import until
 
 

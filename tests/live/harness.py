@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from kalmix.adapters.embedded_broker import free_port
+from kalmix.adapters.transport.embedded_broker import free_port
 
 MOSQUITTO = shutil.which("mosquitto", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/usr/local/sbin"]))
 KALMIX = [sys.executable, "-m", "kalmix"]

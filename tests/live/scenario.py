@@ -6,8 +6,8 @@ from pathlib import Path
 import orjson
 
 from kalmix import Engine
-from kalmix.adapters.json_writer import JsonWriter
 from kalmix.adapters.tables import Batch, Records
+from kalmix.adapters.writers.json_writer import JsonWriter
 
 # No track falls silent, so the estimates do not depend on when the clock ticks.
 CONFIG = (Path(__file__).parents[2] / "configs" / "multistatic.toml").read_text().replace(

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kalmix.adapters.archive import pieces_of, unpack_snapshot
+from kalmix.adapters.store.archive import pieces_of, unpack_snapshot
 
 
 @pytest.mark.parametrize("size", [7, 1000, 1 << 20])

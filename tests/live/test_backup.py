@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from kalmix.adapters.backup import back_up
+from kalmix.adapters.store.backup import back_up
 from kalmix.errors import KalmixError
 from tests.live.harness import daemon, until
 from tests.live.operating import coins, heads, kalmix, lines_of

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from kalmix.adapters.store import reading
+from kalmix.adapters.store.database import reading
 from kalmix.config import load_config
 from kalmix.live.ledger import Ledger
 from tests.live import scenario

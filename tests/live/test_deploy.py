@@ -14,7 +14,7 @@ import aiomqtt
 import pytest
 import yaml
 
-from kalmix.adapters.embedded_broker import free_port
+from kalmix.adapters.transport.embedded_broker import free_port
 from tests.live.harness import KALMIX, MOSQUITTO, Process, until, wait_for_port
 from tests.live.operating import coins, endpoint, get, heard, kalmix, metrics, online
 

@@ -9,8 +9,8 @@ from contextlib import closing
 import aiomqtt
 import pytest
 
+from kalmix.adapters.formats.payloads import MOST_BYTES
 from kalmix.adapters.output import Appender
-from kalmix.adapters.payloads import MOST_BYTES
 from tests.live.harness import daemon, until
 from tests.live.operating import coins, endpoint, get, heads, heard, kalmix, lines_of, logged, online
 

@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
-from kalmix.adapters.journal import Kind
-from kalmix.adapters.payloads import MOST_BYTES
+from kalmix.adapters.formats.payloads import MOST_BYTES
+from kalmix.adapters.store.journal import Kind
 from kalmix.errors import KalmixError
 from kalmix.live.sources import FileSource
 

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from kalmix.adapters.embedded_broker import embedded_broker
-from kalmix.adapters.mqtt import Broker
+from kalmix.adapters.transport.embedded_broker import embedded_broker
+from kalmix.adapters.transport.mqtt import Broker
 from kalmix.config import parse_config
 from kalmix.live.daemon import Daemon
 from kalmix.live.ledger import Ledger
@@ -54,7 +54,7 @@ async def test_each_protocol_version(mosquitto, tmp_path, version, logged):
 
 
 async def test_a_broker_without_mqtt_5_gets_3_1_1(tmp_path, monkeypatch):
-    monkeypatch.setattr("kalmix.adapters.mqtt._TIMEOUT", 2.0)  # this one never answers
+    monkeypatch.setattr("kalmix.adapters.transport.mqtt._TIMEOUT", 2.0)  # this one never answers
     async with embedded_broker() as broker, running(COIN, broker.port, tmp_path, "auto") as outside:
         await outside.send("kalmix/in/coin/a", "1")
         assert (await outside.read("kalmix/out/coin/a", 1))[0]["seq"] == 1

@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager, closing
 
 from aiohttp import web
 
-from kalmix.adapters.embedded_broker import free_port
+from kalmix.adapters.transport.embedded_broker import free_port
 from kalmix.config import parse_config
 from kalmix.live.daemon import Daemon
 from kalmix.live.ledger import Ledger
 from kalmix.live.network import NetworkSource
-from tests.formats.logs import SAMPLES
+from tests.adapters.formats.logs import SAMPLES
 from tests.live.harness import until
 
 VESSELS = {"kind": "track", "target": "vessel", "sensors": {"s": {"model": "geodetic", "sigma": {"horizontal": 10}}}}

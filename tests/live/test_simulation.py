@@ -9,10 +9,10 @@ from contextlib import closing
 
 import pytest
 
-from kalmix.adapters.mqtt import Delivery
+from kalmix.adapters.transport.mqtt import Delivery
 from kalmix.config import parse_config
+from kalmix.live.board import Board
 from kalmix.live.ledger import Ledger
-from kalmix.view.board import Board
 from tests.live import scenario
 
 CONFIG = parse_config(tomllib.loads(scenario.CONFIG + "[journal]\nfsync = false\nmax_megabytes = 0.2"))
@@ -68,7 +68,7 @@ def step(ledger, broker, heard, chance, now):
 @pytest.mark.parametrize(("reuses_ids", "ids", "alike"), [(False, 0.3, True), (True, 0.3, False), (True, 1, True)])
 @pytest.mark.parametrize("seed", range(4))
 def test_every_message_counts_once(tmp_path, monkeypatch, seed, reuses_ids, ids, alike):
-    monkeypatch.setattr("kalmix.adapters.store_writer.PIECE", 30_000)
+    monkeypatch.setattr("kalmix.adapters.store.writer.PIECE", 30_000)
     monkeypatch.setattr("kalmix.live.ledger._TOPICS", 20)
     monkeypatch.setattr(Ledger, "snapshot_is_due", property(lambda ledger: ledger._unsaved > 5000))
     chance, heard = random.Random(seed), scenario.Heard()

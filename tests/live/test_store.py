@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from kalmix import Engine
-from kalmix.adapters.json_writer import JsonWriter
-from kalmix.adapters.mqtt import Delivery
+from kalmix.adapters.transport.mqtt import Delivery
+from kalmix.adapters.writers.json_writer import JsonWriter
 from kalmix.config import parse_config
 from kalmix.errors import KalmixError
 from kalmix.live.ledger import Ledger
@@ -105,7 +105,7 @@ def test_a_newer_format_is_refused(tmp_path):
 DIE_IN_MIGRATION = """
 import os, sys, numpy
 from pathlib import Path
-from kalmix.adapters.store_writer import Writer
+from kalmix.adapters.store.writer import Writer
 
 # The first snapshot is too large for SQLite's cache, so part of the change reaches the disk.
 Writer(Path(sys.argv[1]), True).migrate(lambda mark, _: os._exit(9) if mark.id > 1 else {"x": numpy.ones(10**6)})

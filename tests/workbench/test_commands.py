@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 from kalmix.errors import KalmixError
-from kalmix.replay import Options, replay
+from kalmix.replay.command import Options, replay
 from kalmix.workbench import simulate
 from kalmix.workbench.fit import fit
 from kalmix.workbench.score import read_records, score

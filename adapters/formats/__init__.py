@@ -1,0 +1,1 @@
+"""Bytes into messages, a file to a format."""

@@ -1,0 +1,63 @@
+"""What `mosquitto_sub -v` and `-F %j` print, and `kalmix export` writes: payloads with their topics."""
+
+import math
+from collections.abc import Iterator
+from datetime import datetime
+from io import BufferedReader
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import orjson
+
+from kalmix.adapters.formats.hints import Hints
+from kalmix.adapters.formats.lines import whole_lines
+from kalmix.adapters.formats.payloads import UnreadableError, read_payload
+from kalmix.adapters.tables import Batch, Record, Records
+
+
+def is_capture(record: Record) -> bool:
+    return "topic" in record and "payload" in record
+
+
+def _received(stamp: Any) -> float:
+    try:  # some versions print a Z before the offset
+        return datetime.fromisoformat(stamp.replace("Z+", "+").replace("Z-", "-")).timestamp()
+    except AttributeError, ValueError:
+        return float(stamp) if isinstance(stamp, int | float) else math.nan
+
+
+def unwrap(batch: Batch) -> Iterator[Batch]:
+    rows, unreadable = [], batch.unreadable
+    for row, outer in enumerate(batch.table.records()):
+        payload, topic = outer.get("payload"), outer.get("topic")
+        if payload not in (None, ""):  # which only clears a retained message
+            try:
+                inner = read_payload(
+                    payload.encode(errors="replace") if isinstance(payload, str) else orjson.dumps(payload)
+                )
+            except UnreadableError as error:
+                unreadable.append(error.at(batch.place(row)))
+                continue
+            rows += [
+                (record, row, topic if isinstance(topic, str) else None, _received(outer.get("tst")))
+                for record in inner
+            ]
+    yield Batch(Records([]), unreadable=unreadable)
+    for has_topic, run in groupby(rows, lambda each: each[2] is not None):
+        records, origins, topics, stamps = zip(*run, strict=True)
+        places = batch.take(np.array(origins))
+        topics_or_none = topics if has_topic else None
+        yield Batch(Records(list(records)), places.files, places.lines, topics_or_none, stamps=np.array(stamps))
+
+
+def read_verbose(file: BufferedReader, name: str, hints: Hints) -> Iterator[Batch]:
+    for first, lines in whole_lines(file):
+        records = []
+        for line in lines:
+            text = line.decode(errors="replace")
+            # A topic may hold spaces, so JSON begins at its bracket.
+            split = min((at for mark in (" {", " [") if (at := text.find(mark)) > 0), default=text.find(" "))
+            payload = "" if split < 0 else text[split + 1 :]
+            records.append({"topic": text[:split], "payload": None if payload == "(null)" else payload})
+        yield from unwrap(Batch(Records(records), [name] * len(records), range(first, first + len(records))))

@@ -1,0 +1,1 @@
+"""MQTT, JetStream, TCP, UDP, HTTP and growing files."""

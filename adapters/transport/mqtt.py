@@ -1,0 +1,255 @@
+"""One MQTT connection: paho-mqtt speaks the protocol and asyncio moves the bytes.
+
+paho is used directly because it can hold back an acknowledgement until a message is stored. It is given a socket that
+lives in memory, so a whole batch costs one read and one write, where paho alone makes three calls for each message.
+"""
+
+import asyncio
+import io
+import ssl
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+from kalmix.adapters.formats.payloads import MOST_BYTES
+
+WINDOW = 1000  # unacknowledged messages in each direction
+_KEEPALIVE = 30
+_TIMEOUT = 10.0
+_NEVER = 0xFFFFFFFF
+_MOST_WAITING_BYTES = 16 << 20
+_BATCH_BYTES = 256 << 10  # arrays of short values can make a thousand times their size in estimates
+_HEADER_BYTES = 10
+_UNSUPPORTED_VERSION = (0x84, 0x85)
+_NOT_ALLOWED = (0x86, 0x87, 0x8A, 0x8C)
+
+
+class RefusedError(ConnectionError):
+    """The broker said no, and trying again will not change that."""
+
+
+class _VersionError(ConnectionError):
+    pass
+
+
+@dataclass(frozen=True)
+class Broker:
+    host: str
+    port: int
+    version: str = "auto"
+    tls: ssl.SSLContext | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return f"{'mqtts' if self.tls else 'mqtt'}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+
+
+class Delivery(NamedTuple):
+    topic: str
+    payload: bytes
+    packet_id: int  # 0 at QoS 0
+    duplicate: bool
+    retained: bool
+
+
+class _MemorySocket:
+    def __init__(self) -> None:
+        self.incoming = io.BytesIO()
+        self.outgoing = bytearray()
+
+    def recv(self, size: int) -> bytes:
+        if data := self.incoming.read(size):
+            return data
+        raise BlockingIOError
+
+    def send(self, data: bytes) -> int:
+        self.outgoing += data
+        return len(data)
+
+    def setblocking(self, _: bool) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Connection(asyncio.Protocol):
+    """Made by `connect`, and good until `closed`. Nothing is sent before `flush`."""
+
+    _transport: Any = None
+
+    def __init__(self, client: paho.Client, on_change: Callable[[], object]) -> None:
+        self.closed = asyncio.Event()
+        self.session_present = False
+        self.window, self.largest = WINDOW, _NEVER  # packets in flight, and the bytes of one's topic and payload
+        self.deliveries: list[Delivery] = []
+        self.confirmed: list[tuple[int, str | None]] = []  # packet ids of our publications, each with any refusal
+        self._client, self._on_change, self._socket = client, on_change, _MemorySocket()
+        self._waiting_bytes = 0
+        self._replies: dict[int | None, asyncio.Future[Any]] = {}
+        client._create_socket = lambda: self._socket  # type: ignore[method-assign, assignment, return-value]
+        client.max_inflight_messages_set(0)  # the caller keeps to `window`; paho's own limit is quadratic
+        client.on_socket_register_write = lambda *_: None  # or paho writes after every packet
+        client.on_message = self._receive
+        client.on_publish = lambda c, u, mid, reason, p: self.confirmed.append(
+            (mid, str(reason) if reason.is_failure else None)
+        )
+        client.on_connect = lambda c, u, flags, reason, properties: self._reply(None, (flags, reason, properties))
+        client.on_subscribe = client.on_unsubscribe = lambda c, u, mid, reasons, p: self._reply(mid, reasons)
+        client.on_disconnect = lambda *_: self.abort()  # closing would wait to write to a peer that may be dead
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport
+        self._keep_alive()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.closed.set()
+        for reply in self._replies.values():
+            if not reply.done():
+                reply.set_exception(ConnectionError(str(error or "") or "the broker closed the connection"))
+        self._on_change()
+
+    def data_received(self, data: bytes) -> None:
+        incoming = self._socket.incoming = io.BytesIO(data)
+        while incoming.tell() < len(data) and not self._client.loop_read():
+            pass
+        if self._is_full():
+            self._transport.pause_reading()  # QoS 0 has no window, so TCP has to push back
+        self._on_change()
+
+    def _is_full(self) -> bool:
+        return len(self.deliveries) >= 4 * WINDOW or self._waiting_bytes > _MOST_WAITING_BYTES
+
+    def _keep_alive(self) -> None:
+        if not self.closed.is_set():
+            if self._client.socket():
+                self._client.loop_misc()
+                self.flush()
+            asyncio.get_running_loop().call_later(1.0, self._keep_alive)
+
+    def _receive(self, client: Any, _: Any, message: paho.MQTTMessage) -> None:
+        payload = bytes(message.payload[: MOST_BYTES + 1])
+        self._waiting_bytes += len(payload)
+        self.deliveries.append(Delivery(message.topic, payload, message.mid, message.dup, message.retain))
+
+    def _reply(self, packet_id: int | None, answer: Any) -> None:
+        if (reply := self._replies.pop(packet_id, None)) and not reply.done():
+            reply.set_result(answer)
+
+    async def _answer(self, packet_id: int | None) -> Any:
+        if self._transport.is_closing():
+            raise ConnectionError("the broker closed the connection")
+        reply = self._replies[packet_id] = asyncio.get_running_loop().create_future()
+        self.flush()
+        return await reply
+
+    def flush(self) -> None:
+        self._client.loop_write()
+        if self._socket.outgoing and not self._transport.is_closing():
+            self._transport.write(bytes(self._socket.outgoing))
+        self._socket.outgoing.clear()
+
+    def take(self) -> list[Delivery]:
+        """Whatever has arrived, up to a batch. The rest stays in `deliveries`."""
+        count = size = 0
+        while count < len(self.deliveries) and size < _BATCH_BYTES:
+            size += len(self.deliveries[count].payload)
+            count += 1
+        taken, self.deliveries = self.deliveries[:count], self.deliveries[count:]
+        self._waiting_bytes -= size
+        if not self._is_full():
+            self._transport.resume_reading()
+        return taken
+
+    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
+        for delivery in deliveries:
+            if delivery.packet_id:
+                self._client.ack(delivery.packet_id, 1)
+        self.flush()
+
+    def publish(self, topic: str, payload: bytes, retain: bool = False) -> int:
+        return self._client.publish(topic, payload, 1, retain).mid
+
+    async def subscribe(self, filters: Sequence[str], instead_of: Sequence[str] = ()) -> None:
+        if instead_of:
+            self._client.unsubscribe(list(instead_of))
+        reasons = await self._answer(self._client.subscribe([(pattern, 1) for pattern in filters])[1])
+        for pattern, reason in zip(filters, reasons, strict=True):
+            if reason.is_failure:
+                raise RefusedError(f"the broker refused the subscription to {pattern}: {reason}")
+
+    async def round_trip(self) -> None:
+        """Returns once the broker has handled everything sent before."""
+        await self._answer(self._client.unsubscribe("kalmix/nothing")[1])
+
+    async def close(self) -> None:
+        """Say goodbye, so that the broker drops the will."""
+        self._client.on_disconnect = None
+        self._client.disconnect()
+        self.flush()
+        self._transport.resume_reading()
+        try:  # closing first, with input unread, would reset the connection and could lose our last packets
+            await asyncio.wait_for(self.closed.wait(), 1.0)
+        except TimeoutError:
+            self.abort()
+
+    def abort(self) -> None:
+        if self._transport:
+            self._transport.abort()
+
+    async def open(self, broker: Broker, persistent: bool) -> None:
+        loop, client = asyncio.get_running_loop(), self._client
+        async with asyncio.timeout(_TIMEOUT):
+            await loop.create_connection(lambda: self, broker.host, broker.port, ssl=broker.tls)
+        if client.protocol == paho.MQTTv5:
+            properties = Properties(PacketTypes.CONNECT)
+            properties.SessionExpiryInterval, properties.ReceiveMaximum = _NEVER if persistent else 0, WINDOW
+            client.connect(broker.host, broker.port, _KEEPALIVE, clean_start=not persistent, properties=properties)
+        else:
+            client.connect(broker.host, broker.port, _KEEPALIVE)
+        try:
+            flags, reason, granted = await asyncio.wait_for(self._answer(None), _TIMEOUT)
+        except (ConnectionError, TimeoutError) as error:  # some brokers hang up on an unknown version, or say nothing
+            raise _VersionError(str(error)) from None
+        if reason.is_failure:
+            kind = RefusedError if reason.value in _NOT_ALLOWED else ConnectionError
+            raise (_VersionError if reason.value in _UNSUPPORTED_VERSION else kind)(f"the broker said: {reason}")
+        self.session_present = flags.session_present
+        self.window = min(WINDOW, getattr(granted, "ReceiveMaximum", WINDOW))
+        self.largest = getattr(granted, "MaximumPacketSize", _NEVER) - _HEADER_BYTES
+
+
+async def connect(
+    broker: Broker,
+    client_id: str,
+    on_change: Callable[[], object] = lambda: None,
+    persistent: bool = False,
+    will: tuple[str, bytes] | None = None,
+) -> Connection:
+    """With MQTT 5 where the broker has it. `on_change` is called whenever something arrives, and at the end."""
+    versions = {"auto": [paho.MQTTv5, paho.MQTTv311], "5": [paho.MQTTv5], "3.1.1": [paho.MQTTv311]}[broker.version]
+    while True:
+        version = versions.pop(0)
+        clean = None if version == paho.MQTTv5 else not persistent
+        client = paho.Client(
+            CallbackAPIVersion.VERSION2, client_id, clean, None, version, "tcp", False, manual_ack=True
+        )
+        client.username_pw_set(broker.username, broker.password)
+        if will:
+            client.will_set(*will, qos=1, retain=True)
+        connection = Connection(client, on_change)
+        try:
+            await connection.open(broker, persistent)
+            return connection
+        except BaseException as error:
+            connection.abort()
+            if isinstance(error, ssl.SSLCertVerificationError):
+                raise RefusedError(f"its certificate was not accepted: {error.verify_message}") from None
+            if not (versions and isinstance(error, _VersionError)):
+                raise

@@ -1,0 +1,1 @@
+"""What every kind shares: the inbox, time, history, silence, estimates and alarms."""

@@ -1,0 +1,262 @@
+"""A batch of messages as numbers, and the checks that every estimator kind shares."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalmix.engine.compiled.jit import Direct, inline, kernel
+from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Memory, Ref, array, rows_of, struct
+from kalmix.engine.stream.estimator import Floats
+from kalmix.engine.stream.reasons import Reason
+
+ANY_SENSOR = -1
+UNKNOWN = -2  # a sensor or a key that cannot be read
+FOREIGN = -3  # the slot of a key that another partition keeps; its messages only move the clock
+NO_COLUMN = -1
+MOST_FIELDS = 28
+_ENVELOPE = ("time", "arrival", "slot", "sensor")
+_TILE = 64  # messages filled at a time, which stay in the nearest cache
+_LATEST_SECONDS = 1e11  # the year 5138: a larger time can only be in ms, us or ns
+
+
+def message_dtype(columns: int) -> Dtype:
+    """One message. In `values`, NaN is an absent quantity and infinity one that could not be read."""
+    return struct(
+        time=FLOAT,
+        arrival=FLOAT,  # NaN unless live
+        slot=INT,  # of its key
+        sensor=INT,  # the sensors that it speaks for are range(sensor, sensor_stop)
+        sensor_stop=INT,
+        readings=INT,
+        is_scan=INT,  # its detections are in the inbox's `scans`
+        twin=INT,  # how many rows back the last message with the same id is, or 0
+        reason=INT,
+        disordered=INT,  # it is further behind its key than `lateness`, and order matters
+        culprit=INT,  # the column that it was rejected for
+        values=array(FLOAT, columns),
+    )
+
+
+@dataclass(frozen=True)
+class Field:
+    """One quantity of one sensor."""
+
+    quantity: int  # as the estimator kind numbers them
+    column: int
+    low: float
+    high: float
+    is_reading: bool = True  # and not context, such as where the sensor is
+    contested: bool = False  # another sensor reads the same name
+
+
+_FIELD = struct(quantity=INT, column=INT, low=FLOAT, high=FLOAT, is_reading=INT, contested=INT)
+
+
+def _sensor_dtype(fields: int) -> Dtype:
+    return struct(count=INT, fields=array(_FIELD, fields))
+
+
+_INBOX = struct(
+    messages=rows_of(message_dtype(0)),
+    count=INT,
+    columns=INT,
+    sensors=rows_of(_sensor_dtype(0)),
+    sensor_count=INT,
+    guess_time_unit=INT,
+    needs_time=INT,
+    untimed=INT,  # messages so far, while none has had a time
+    last_time=FLOAT,
+    staged=rows_of(array(FLOAT, 0)),  # a row for each of `_ENVELOPE`, and then for each column
+)
+
+
+class Inbox:
+    def __init__(self, sensors: Sequence[Sequence[Field]], columns: int, guess_time_unit: bool, needs_time: bool):
+        rows = np.zeros(len(sensors), _sensor_dtype(max(MOST_FIELDS, *map(len, sensors))))
+        for row, fields in zip(rows, sensors, strict=True):
+            row["count"] = len(fields)
+            row["fields"][: len(fields)] = [tuple(vars(field).values()) for field in fields]
+        self.columns = columns
+        self.memory = memory = Memory(_INBOX)
+        memory.bind("sensors", rows)
+        memory.bind("messages", np.zeros(1, message_dtype(columns)))
+        memory.bind("staged", np.zeros((len(_ENVELOPE) + columns, 1)))
+        self._given = np.zeros(len(_ENVELOPE) + columns, bool)
+        self._count, self._screen, self._fill = memory.word("count"), Direct(_screen), Direct(_fill)
+        self.words = memory.tables["messages"].view(np.int64).data  # of the messages
+        memory["sensor_count"], memory["columns"], memory["last_time"] = len(sensors), columns, math.nan
+        memory["guess_time_unit"], memory["needs_time"] = guess_time_unit, needs_time
+        self.count = 0
+        self.scans: dict[int, Floats] = {}  # by row
+        self._sensors, self.is_context = sensors, np.ones(columns, bool)
+        self.is_context[[field.column for fields in sensors for field in fields if field.is_reading]] = False
+        # Most feeds never say where their sensors are. Context at the end of a sensor's fields rests until it is used.
+        self._resting = set(np.flatnonzero(self.is_context).tolist())
+        rows["count"] = [
+            max((at + 1 for at, field in enumerate(own) if field.is_reading), default=0) for own in sensors
+        ]
+
+    def expect(self, column: int | None = None) -> None:
+        """Before a message with a value in that column, or in any."""
+        if column is None or column in self._resting:
+            self._resting.clear()
+            self.memory.tables["sensors"]["count"] = list(map(len, self._sensors))
+
+    def fields_of(self, sensor: int) -> Sequence[Field]:
+        return self._sensors[sensor]
+
+    def twin(self) -> Inbox:
+        """For messages that the estimator makes itself."""
+        twin = Inbox(self._sensors, self.columns, guess_time_unit=False, needs_time=True)
+        twin.expect()
+        return twin
+
+    def open(self, count: int) -> NDArray[Any]:
+        """Rows for the next batch, to be filled with time, arrival, slot, sensor, reason and values."""
+        self.memory["count"] = self.count = count
+        messages = self.memory.reserve("messages", count)
+        self.words = messages.view(np.int64).data
+        return messages[:count]
+
+    def open_one(self) -> memoryview:
+        self.memory.words[self._count] = self.count = 1
+        self.scans = {}
+        return self.words
+
+    def fill(self, count: int, columns: Sequence[Any]) -> tuple[NDArray[Any], bool]:
+        """Open a batch from `_ENVELOPE` and the values, None where absent. Says too whether any could not be read."""
+        messages = self.open(count)
+        if self.memory.tables["staged"].shape[1] < count:
+            self.memory.bind("staged", np.empty((len(columns), 2 * count + 8)))
+        staged = self.memory.tables["staged"]
+        for index, column in enumerate(columns):
+            if column is not None:
+                staged[index, :count] = column
+                self.expect(index - len(_ENVELOPE))
+        self._given[:] = [column is not None for column in columns]
+        return messages, self._fill.call(self.memory, self._given)
+
+    def screen(self) -> None:
+        """Settle each message's time and sensors, and reject what no estimator should see."""
+        self._screen.call(self.memory)
+
+
+@kernel
+def _fill(inbox: Ref, given: NDArray[np.bool_]) -> bool:
+    staged, unread = inbox.staged, False
+    for first in range(0, inbox.count, _TILE):
+        stop = min(first + _TILE, inbox.count)
+        for row in range(first, stop):
+            message, slot, sensor = inbox.messages[row], int(staged[2][row]), int(staged[3][row])
+            message.time, message.arrival = staged[0][row], staged[1][row] if given[1] else math.nan
+            message.slot, message.sensor, message.is_scan = slot, sensor, 0
+            reason = Reason.UNKNOWN_SENSOR.value if sensor == UNKNOWN else 0
+            message.reason = Reason.BAD_KEY.value if slot == UNKNOWN else reason
+        for column in range(inbox.columns):
+            source, is_given = staged[len(_ENVELOPE) + column], given[len(_ENVELOPE) + column]
+            for row in range(first, stop):
+                inbox.messages[row].values[column] = value = source[row] if is_given else math.nan
+                unread |= abs(value) == math.inf
+    return unread
+
+
+@inline
+def value_of(inbox: Ref, values: Ref, sensor: int, quantity: int) -> float:
+    """NaN where the sensor or the message lacks it."""
+    known = inbox.sensors[sensor]
+    for index in range(known.count):
+        if known.fields[index].quantity == quantity:
+            return float(values[known.fields[index].column])
+    return math.nan
+
+
+@inline
+def is_new(inbox: Ref, row: int) -> bool:
+    """Whether an estimator should look at this message. An id is spent only by a message that was counted."""
+    message = inbox.messages[row]
+    if message.twin:
+        twin = inbox.messages[row - message.twin].reason
+        if twin == Reason.ACCEPTED or twin == Reason.DUPLICATE or twin == Reason.ELSEWHERE:
+            message.reason = Reason.DUPLICATE.value
+    return bool(message.reason == Reason.ACCEPTED)
+
+
+@inline
+def _in_seconds(time: float) -> float:
+    if time >= _LATEST_SECONDS * 1e6:
+        return time / 1e9
+    if time >= _LATEST_SECONDS * 1e3:
+        return time / 1e6
+    return time / 1e3 if time >= _LATEST_SECONDS else time
+
+
+@kernel
+def _rescale(times: Floats) -> None:
+    for row in range(len(times)):
+        times[row] = _in_seconds(times[row])
+
+
+def all_in_seconds(times: Floats) -> Floats:
+    """Rescale, in place, the times that can only be in ms, us or ns."""
+    _rescale(times)
+    return times
+
+
+@inline
+def _settle_time(inbox: Ref, message: Ref) -> Reason:
+    if not math.isnan(message.time):
+        if inbox.guess_time_unit:
+            message.time = _in_seconds(message.time)
+        if not abs(message.time) < _LATEST_SECONDS:
+            return Reason.BAD_TIME
+        inbox.last_time = message.time
+    elif not math.isnan(message.arrival):
+        message.time = message.arrival
+    elif math.isnan(inbox.last_time):
+        message.time = inbox.untimed
+        inbox.untimed += 1
+    elif inbox.needs_time:
+        return Reason.BAD_TIME
+    else:
+        message.time = inbox.last_time
+    return Reason.ACCEPTED
+
+
+@inline
+def _claim(inbox: Ref, message: Ref) -> Reason:
+    named = message.sensor != ANY_SENSOR
+    first, stop = (message.sensor, message.sensor + 1) if named else (0, inbox.sensor_count)
+    message.sensor, message.sensor_stop, message.readings = first, first + 1, 0
+    for sensor in range(first, stop):
+        for index in range(inbox.sensors[sensor].count):
+            field = inbox.sensors[sensor].fields[index]
+            value = message.values[field.column]
+            if math.isnan(value):
+                continue
+            if not field.low <= value <= field.high:
+                message.culprit, message.sensor = field.column, sensor
+                return Reason.BAD_VALUE if math.isinf(value) else Reason.IMPOSSIBLE_VALUE
+            if field.is_reading:
+                if field.contested and not named:
+                    message.culprit = field.column
+                    return Reason.AMBIGUOUS_SENSOR
+                if message.readings == 0:
+                    message.sensor = sensor
+                message.sensor_stop = sensor + 1
+                message.readings += 1
+    return Reason.ACCEPTED
+
+
+@kernel
+def _screen(inbox: Ref) -> None:
+    for row in range(inbox.count):
+        message = inbox.messages[row]
+        message.culprit, message.twin, message.disordered = NO_COLUMN, 0, 0
+        if message.reason == Reason.ACCEPTED:
+            message.reason = _settle_time(inbox, message).value
+        if message.reason == Reason.ACCEPTED:
+            message.reason = _claim(inbox, message).value

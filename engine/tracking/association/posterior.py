@@ -1,0 +1,57 @@
+"""All that is believed about the unlabelled targets. A scene is never changed, so an earlier one is a checkpoint."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, array, struct
+from kalmix.engine.stream.estimator import Floats
+from kalmix.engine.tracking.association.clutter import Clutter
+from kalmix.engine.tracking.association.tracklets import VALUES
+
+
+def track_dtype(sensors: int) -> Dtype:
+    each = array(FLOAT, sensors)
+    return struct(
+        id=FLOAT,  # from the scan and the detection that began it, so that it is the same after a rewind
+        odds=FLOAT,  # that it exists
+        first_odds=FLOAT,
+        confirmed=INT,
+        hits=FLOAT,
+        proof=FLOAT,  # scans at which more sensors saw it than its position needs
+        born=FLOAT,
+        hit_at=FLOAT,
+        nis=FLOAT,  # of its likeliest detection in the last scan, if it had one
+        visible=each,  # the chance that each sensor can see it just now
+        seen_at=each,
+        in_view=each,  # by its reach and blind band, at its last scan
+    )
+
+
+@dataclass(frozen=True)
+class Scan:
+    time: float
+    sensor: int
+    serial: int
+    digest: float  # of its detections as they came, to recognise a repeat
+    values: Floats  # a row for each detection
+    template: Floats  # the message, with a placeholder for each reading
+    place: Floats  # of the sensor
+    absorbed: Floats  # the tracks that keyed ones took over as it came
+
+
+@dataclass(frozen=True)
+class Posterior:
+    time: float
+    states: NDArray[Any]
+    tracks: NDArray[Any]
+    revisits: Floats  # for each sensor, the time of its last scan and the usual time between them
+    clutter: tuple[Clutter, ...]
+    chains: tuple[Floats, ...]
+
+    @classmethod
+    def empty(cls, state: Dtype, sensors: int, columns: int) -> Posterior:
+        tracks, chains = np.zeros(0, track_dtype(sensors)), (np.zeros((0, VALUES + columns)),) * sensors
+        return cls(-np.inf, np.zeros(0, state), tracks, np.full((sensors, 2), np.nan), (Clutter(),) * sensors, chains)

@@ -1,0 +1,95 @@
+"""Where a scan meets the tracker: its time is judged, keyed tracks take their part, and the crowd takes the rest."""
+
+import math
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kalmix.engine.compiled.struct import Memory
+from kalmix.engine.stream.estimator import Floats, Slots
+from kalmix.engine.stream.inbox import Inbox
+from kalmix.engine.stream.reasons import Reason
+from kalmix.engine.tracking.association import existence
+from kalmix.engine.tracking.association.fusion import share_out
+from kalmix.engine.tracking.association.posterior import Scan
+from kalmix.engine.tracking.association.unlabelled import Unlabelled
+from kalmix.engine.tracking.spec import Earth, TrackSpec
+from kalmix.engine.tracking.workspace import Workspace
+
+
+class Scanner:
+    def __init__(
+        self, workspace: Workspace, spec: TrackSpec, table: Memory, inbox: Inbox, feed: Callable[[Inbox], Floats]
+    ):
+        self.unlabelled = Unlabelled(workspace, spec, inbox.columns)
+        self._spec, self._table, self._feed, self._aside = spec, table, feed, inbox.twin()
+
+    def _check_time(self, message: Any) -> Reason:
+        time, newest, clock = float(message["time"]), self.unlabelled.posterior.time, self._table["timing"]["clock"]
+        agreed = abs(time - clock["now"]) <= clock["near"]
+        if self.unlabelled.is_late(time) and not (agreed and newest - time > clock["near"]):
+            message["disordered"] = True
+            return Reason.LATE
+        wild = (
+            time - newest > clock["near"]
+            and not agreed
+            and clock["steady"] > 1
+            and len(self.unlabelled.posterior.tracks)
+        )
+        return Reason.CLOCK_AHEAD if wild else Reason.ACCEPTED
+
+    def _keyed(self) -> tuple[Any, Any]:
+        tables = self._table.tables
+        slots = (
+            np.flatnonzero(tables["tracks"]["listed"]) if self._table["timing"]["queue"]["length"] else np.zeros(0, int)
+        )
+        states = tables["states"][tables["nodes"]["state"][tables["tracks"]["chain"]["head"][slots]]]
+        started = np.flatnonzero(states["hits"] > 0)
+        # Slots depend on batching, so the tracks are put in an order of their own.
+        order = started[np.lexsort(states["position"][started].T)]
+        return slots[order], states[order]
+
+    def _give(self, message: Any, sensor: int, slots: Any, values: Floats) -> Floats:
+        own = self._aside.open(len(slots))
+        own[:] = message
+        own["slot"], own["sensor"], own["values"], own["is_scan"] = slots, sensor, values, False
+        self._aside.screen()
+        return self._feed(self._aside).copy()
+
+    def take(self, message: Any, values: Floats, keys: Slots) -> list[Floats]:
+        """The estimates. Sets the message's reason if it is rejected."""
+        unlabelled, time, found = self.unlabelled, float(message["time"]), []
+        digest = float(zlib.crc32(values.tobytes()))
+        reason = Reason.INCOMPLETE if self._spec.earth == Earth.CARRIED else self._check_time(message)
+        if reason == Reason.ACCEPTED and unlabelled.is_repeat(time, int(message["sensor"]), digest):
+            reason = Reason.DUPLICATE
+        message["reason"] = reason
+        if reason != Reason.ACCEPTED:
+            return []
+        if unlabelled.is_late(time):  # the scene had followed a wild clock
+            found.append(unlabelled.end(keys))
+        template = message["values"].copy()
+        values = np.where(np.isnan(values) & self._aside.is_context, template, values)
+        for sensor in range(message["sensor"], message["sensor_stop"]):
+            unlabelled.serial += 1
+            place = self._table.tables["sensors"]["place"][sensor, :3].copy()
+            scan = Scan(time, sensor, unlabelled.serial, digest, values, template, place, np.zeros(0))
+            slots, keyed = self._keyed()
+            if len(slots):
+                scan, owners, taken = share_out(unlabelled.workspace, self._spec, unlabelled.posterior, scan, keyed)
+                found.append(self._give(message, sensor, slots[owners], values[taken]))
+            found.append(unlabelled.take(scan, keys))
+        self._table["timing"]["wake_at"] = self._table["timing"]["clock"]["elapsed"] + self._patience()
+        return found
+
+    def _patience(self) -> float:
+        """Until the scans' pace is known, as long as a keyed track would coast."""
+        known = not np.isnan(self.unlabelled.posterior.revisits[:, 1]).all()
+        return existence.patience(self.unlabelled.posterior, self._spec) if known else self._spec.life.end_after
+
+    def expire(self) -> Floats:
+        """The scans have stopped."""
+        self._table["timing"]["wake_at"] = math.inf
+        return self.unlabelled.end(None, silent_for=self._patience())

@@ -1,0 +1,1 @@
+"""The IMM-EKF: mix, predict, update and combine."""

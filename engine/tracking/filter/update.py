@@ -1,0 +1,187 @@
+"""The update of the IMM-EKF: each look into every mode, and the modes' new probabilities.
+
+A track that is alone in the bank would leave most lanes idle, so its modes are folded into the lanes of one filter.
+"""
+
+import math
+
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from kalmix.engine.compiled.functions import decay
+from kalmix.engine.compiled.jit import inline, routine
+from kalmix.engine.compiled.lanes import WIDTH, Number, every_lane, where, with_lane
+from kalmix.engine.compiled.memory import local_like
+from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.tracking.models.measurement import linearise, spread_of
+from kalmix.engine.tracking.models.readings import spread_first
+
+
+@inline
+def _is_folded(bank: Ref, lanes: int) -> bool:
+    return lanes == 1 and 1 < len(bank.modes) <= WIDTH
+
+
+@inline
+def _folded(bank: Ref, first: Ref, stride: int, at: int) -> Number:
+    """A number from each mode, `at` places after `first`."""
+    number = every_lane(first[at, 0])
+    for m in range(1, min(len(bank.modes), WIDTH)):
+        number = with_lane(number, m, first[at + m * stride, 0])
+    return number
+
+
+@inline
+def open_update(bank: Ref, lanes: int) -> None:
+    modes, folded, n, stride = bank.modes, bank.folded, len(bank.x), len(bank.mode_size)
+    for m in range(len(modes)):
+        modes[m].nis, modes[m].density = 0.0, 1.0
+    if _is_folded(bank, lanes):
+        for i in range(len(folded.predicted)):
+            folded.predicted[i] = _folded(bank, modes[0].predicted, stride, i)
+        for i in range(n):
+            folded.x[i] = _folded(bank, modes[0].x, stride, i)
+            for j in range(i, n):
+                folded.P[i, j] = _folded(bank, modes[0].P[i], stride, j)
+
+
+@inline
+def _absorb(bank: Ref, x: Ref, P: Ref, predicted: Ref, line: Ref, read: Number) -> tuple[Number, Number]:
+    """One scalar update of P's upper triangle. In turn, about one point, these equal the stacked update.
+
+    Returns its NIS and the innovation's variance.
+    """
+    h, Ph, left, n, d = local_like(x), local_like(x), local_like(P), len(x), len(bank.axes)
+    y, r = where(read, line.y, 0.0), where(read, line.r, 1.0)
+    for i in range(d):
+        h[i], h[d + i] = where(read, line.h[i], 0.0), where(read, line.h[3 + i], 0.0)
+    for i in range(n):
+        total = P[0, i] * h[0]
+        for k in range(1, 2 * d):
+            total += P[min(i, k), max(i, k)] * h[k]
+        Ph[i] = total
+    s = r
+    for k in range(2 * d):
+        y -= h[k] * (x[k] - predicted[k])
+        s += h[k] * Ph[k]
+    inverse = 1.0 / s
+    # Joseph's form, A (I - K h)' + K r K' with A = (I - K h) P, stays positive when a reading is far sharper than P.
+    for i in range(n):
+        gain = Ph[i] * inverse
+        x[i] += gain * y
+        for k in range(n):
+            left[i, k] = P[min(i, k), max(i, k)] - gain * Ph[k]
+    for i in range(n):
+        excess = Ph[i] * inverse * r
+        for k in range(2 * d):
+            excess -= left[i, k] * h[k]
+        for j in range(n):
+            if j >= i:
+                P[i, j] = left[i, j] + excess * (Ph[j] * inverse)
+    return y * y * inverse, s
+
+
+@inline
+def _axes(numbers: Ref, first: int, d: int) -> tuple[Number, Number, Number]:
+    zero = every_lane(0.0)
+    return numbers[first], numbers[first + 1] if d > 1 else zero, numbers[first + 2] if d > 2 else zero
+
+
+@routine
+def _try_measurement(bank: Ref, mode: Ref, measurement: Ref, present: int, lines: Ref, lanes: int) -> None:
+    """From `x` and `P` into `x0` and `P0`."""
+    x, P, d = local_like(mode.x), local_like(mode.P), len(bank.axes)
+    position, velocity = _axes(mode.predicted, 0, d), _axes(mode.predicted, d, d)
+    linearise(measurement, present, position, velocity, spread_of(mode.P, d), bank.careful > 0, lines, lanes)
+    _copy(mode.x, mode.P, x, P)
+    nis, variance, reading = every_lane(0.0), every_lane(1.0), 0
+    while present >> reading:
+        reading += trailing_zeros(present >> reading)
+        read = measurement.z[reading] == measurement.z[reading]
+        own, s = _absorb(bank, x, P, mode.predicted, lines[reading], read)
+        nis += own
+        variance *= s / where(read, measurement.r[reading], 1.0)  # a unit that is the same for every mode
+        reading += 1
+    _copy(x, P, mode.x0, mode.P0)
+    mode.trial_nis, mode.trial_spread = nis, math.sqrt(variance)
+
+
+@inline
+def _copy(x: Ref, P: Ref, to_x: Ref, to_P: Ref) -> None:
+    for i in range(len(x)):
+        to_x[i] = x[i]
+        for j in range(len(x)):
+            if j >= i:
+                to_P[i, j] = P[i, j]
+
+
+@inline
+def _keep(mode: Ref, passed: Number) -> None:
+    for i in range(len(mode.x)):
+        mode.x[i] = where(passed, mode.x0[i], mode.x[i])
+        for j in range(len(mode.x)):
+            if j >= i:
+                mode.P[i, j] = where(passed, mode.P0[i, j], mode.P[i, j])
+
+
+@inline
+def take_measurement(bank: Ref, measurement: Ref, present: int, lines: Ref, lanes: int) -> Number:
+    """Set `bank.nis` to the look's NIS under the mode that fits it best, and return the average over the modes.
+
+    Lanes where the best passes `bank.gate` are left as they were.
+    """
+    modes, folded, is_folded = bank.modes, bank.folded, _is_folded(bank, lanes)
+    if is_folded:
+        spread_first(measurement, present)
+        _try_measurement(bank, folded, measurement, present, lines, len(modes))
+    best, average = every_lane(math.inf), every_lane(0.0)
+    for m in range(len(modes)):
+        mode = modes[m]
+        if is_folded:
+            mode.trial_nis, mode.trial_spread = every_lane(folded.trial_nis[m]), every_lane(folded.trial_spread[m])
+        else:
+            _try_measurement(bank, mode, measurement, present, lines, lanes)
+        best = where((mode.mu > 0.0) & (mode.trial_nis < best), mode.trial_nis, best)
+        average += mode.mu * mode.trial_nis
+    bank.nis = best
+    passed = best <= bank.gate
+    for m in range(len(modes)):
+        mode = modes[m]
+        mode.nis += where(passed, mode.trial_nis, 0.0)
+        mode.density /= where(passed, mode.trial_spread, 1.0)
+        if not is_folded:
+            _keep(mode, passed)
+    if is_folded and best[0] <= bank.gate[0]:
+        _copy(folded.x0, folded.P0, folded.x, folded.P)
+    return average
+
+
+@inline
+def close_update(bank: Ref, lanes: int) -> None:
+    """Only the upper triangles are left current."""
+    folded, n = bank.folded, len(bank.x)
+    for m in range(len(bank.modes) if _is_folded(bank, lanes) else 0):
+        mode = bank.modes[m]
+        for i in range(n):
+            mode.x[i] = every_lane(folded.x[i, m])
+            for j in range(n):
+                if j >= i:
+                    mode.P[i, j] = every_lane(folded.P[i, j, m])
+    _weigh(bank)
+
+
+@inline
+def _weigh(bank: Ref) -> None:
+    """Turn the message's likelihoods into mode probabilities, and set `bank.nis` to its NIS under them."""
+    modes = bank.modes
+    least = every_lane(math.inf)  # taken out of the exponents, so that they cannot all underflow
+    for m in range(len(modes)):
+        least = where((modes[m].mu > 0.0) & (modes[m].nis < least), modes[m].nis, least)
+    total = every_lane(0.0)
+    for m in range(len(modes)):
+        mode = modes[m]
+        mode.weight = mode.mu * mode.density * decay(0.5 * (least - mode.nis))
+        total += mode.weight
+    bank.nis, bank.likelihood, bank.least_nis = 0.0, total, least
+    for m in range(len(modes)):
+        modes[m].mu = where(total > 0.0, modes[m].weight / total, modes[m].mu)
+        bank.nis += modes[m].mu * modes[m].nis

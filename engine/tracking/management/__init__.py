@@ -1,0 +1,1 @@
+"""Track management: admission, initiation, life and sensor consistency."""

@@ -1,0 +1,101 @@
+"""Whether a screened message may join its track: complete, new, and at a time that can be believed."""
+
+import math
+
+from kalmix.engine.compiled.jit import inline, routine
+from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.stream.clock import agrees
+from kalmix.engine.stream.history import NONE
+from kalmix.engine.stream.inbox import value_of
+from kalmix.engine.stream.reasons import Reason
+from kalmix.engine.tracking.spec import COVARIANCE, LAT, LON, SENSOR_X, WAVEFORM
+
+_UNLIKELY_GAP = 30 * 86400.0
+
+
+@routine
+def _is_positive(inbox: Ref, values: Ref, sensor: int) -> bool:
+    """A covariance is whole and positive, or absent."""
+    xx, xy = value_of(inbox, values, sensor, COVARIANCE), value_of(inbox, values, sensor, COVARIANCE + 1)
+    xz, yy = value_of(inbox, values, sensor, COVARIANCE + 2), value_of(inbox, values, sensor, COVARIANCE + 3)
+    yz, zz = value_of(inbox, values, sensor, COVARIANCE + 4), value_of(inbox, values, sensor, COVARIANCE + 5)
+    if math.isnan(xy) and math.isnan(yy) and math.isnan(xz) and math.isnan(yz) and math.isnan(zz):
+        return not xx <= 0.0
+    left = yy - xy * xy / xx
+    flat = math.isnan(xz) and math.isnan(yz) and math.isnan(zz)
+    return xx > 0.0 and left > 0.0 and (flat or zz - xz * xz / xx - (yz - xy * xz / xx) ** 2 / left > 0.0)
+
+
+@inline
+def check_sensors(table: Ref, inbox: Ref, message: Ref) -> Reason:
+    """Hold each sensor to its reach and to whole positions."""
+    for sensor in range(message.sensor, message.sensor_stop):
+        settings = table.sensors[sensor]
+        if table.earth and math.isnan(value_of(inbox, message.values, sensor, LAT)) != math.isnan(
+            value_of(inbox, message.values, sensor, LON)
+        ):
+            return Reason.INCOMPLETE
+        if settings.snr and message.readings and math.isnan(value_of(inbox, message.values, sensor, WAVEFORM)):
+            return Reason.INCOMPLETE
+        if settings.has_covariance and not _is_positive(inbox, message.values, sensor):
+            return Reason.IMPOSSIBLE_VALUE
+        if settings.needs_place or settings.max_range < math.inf:
+            distance2 = 0.0
+            for axis in range(table.dimensions):
+                site = value_of(inbox, message.values, sensor, SENSOR_X + axis)
+                site = settings.place[axis] if math.isnan(site) else site
+                if math.isnan(site) and message.readings:
+                    return Reason.INCOMPLETE
+                offset = value_of(inbox, message.values, sensor, axis) - site
+                distance2 += 0.0 if math.isnan(offset) else offset * offset
+            if distance2 > settings.max_range**2 and not message.is_scan:
+                return Reason.IMPOSSIBLE_VALUE
+    return Reason.ACCEPTED
+
+
+@inline
+def note_places(table: Ref, inbox: Ref, message: Ref) -> None:
+    """A moving sensor is where it last said. The message is given that place, so that a rewind finds it there."""
+    for sensor in range(message.sensor, message.sensor_stop):
+        fields, place = inbox.sensors[sensor], table.sensors[sensor].place
+        for index in range(fields.count - 1, -1, -1):
+            field = fields.fields[index]
+            if not SENSOR_X <= field.quantity < COVARIANCE:
+                break
+            if not math.isnan(message.values[field.column]):
+                place[field.quantity - SENSOR_X] = message.values[field.column]
+                table.sensors[sensor].moves = 1
+            elif table.sensors[sensor].moves:
+                message.values[field.column] = place[field.quantity - SENSOR_X]
+
+
+@routine
+def is_repeat(table: Ref, inbox: Ref, index: int, message: Ref) -> bool:
+    """Blank each reading that its sensor has already given for this time. True if none is left."""
+    while index != NONE and table.nodes[index].time == message.time:
+        node = table.nodes[index]
+        for sensor in range(max(node.sensor, message.sensor), min(node.sensor_stop, message.sensor_stop)):
+            lat, lon = value_of(inbox, message.values, sensor, LAT), value_of(inbox, message.values, sensor, LON)
+            moved = lat != value_of(inbox, node.values, sensor, LAT) or lon != value_of(inbox, node.values, sensor, LON)
+            for at in range(inbox.sensors[sensor].count):
+                field = inbox.sensors[sensor].fields[at]
+                same = field.is_reading and message.values[field.column] == node.values[field.column]
+                if same and not (moved and field.quantity in (LAT, LON)):
+                    message.values[field.column] = math.nan
+                    message.readings -= 1
+        index = node.previous
+    return bool(message.readings == 0)
+
+
+@inline
+def runs_ahead(table: Ref, track: Ref, message: Ref) -> bool:
+    """Whether a message would drag its track to a time that nothing else bears out."""
+    clock, head = table.timing.clock, table.nodes[track.chain.head]
+    lead = message.time - head.time
+    if lead <= table.lateness or abs(message.time - message.arrival) <= table.lateness:
+        return False
+    if track.distrusted == message.sensor + 1 and head.sensor != message.sensor:
+        return bool(clock.elapsed - track.heard < clock.near and lead > track.lead / 2.0)
+    if lead <= table.end_after or agrees(clock, message.time):
+        return False
+    return bool(clock.steady > 1 and (head.sensor != message.sensor or lead > _UNLIKELY_GAP))

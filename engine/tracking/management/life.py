@@ -1,0 +1,114 @@
+"""Decide, after each message, whether a track goes on as it is or starts afresh from its recent messages.
+
+Outliers that agree with one another mean that the track is what went wrong, by a bad first fix or a manoeuvre that no
+mode allows. So rejection can never lock a target out.
+"""
+
+import math
+
+from kalmix.engine.compiled.jit import inline, routine
+from kalmix.engine.compiled.lanes import where
+from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.compiled.vectors import length, load, store, subtract
+from kalmix.engine.tracking.geodesy import separation
+from kalmix.engine.tracking.management.initiation import MISFIT, SOLVED, solve
+from kalmix.engine.tracking.table import WINDOW
+
+CONFIRMING_HITS = 3
+_STRIKES = 3  # outliers before a restart is tried; one fewer for a tentative track
+_CLEAN = 0xFF  # this many messages without an outlier end a spell of them
+_MOST_TOLERANCE = 100.0
+
+
+@inline
+def tolerate(state: Ref, nis: float) -> None:
+    """Follow the median NIS of a reading, which a minority of wild ones cannot move."""
+    factor = where(nis > 1.2 * state.tolerance, 1.1, 1.0 / 1.1)  # a branch here would be guessed wrong half the time
+    state.tolerance = min(max(state.tolerance * factor, 1.0), _MOST_TOLERANCE)
+
+
+@inline
+def begin_life(state: Ref, frame: Ref, hits: int) -> None:
+    state.hits, state.born, state.fixed = hits, state.time, state.time
+    state.misses = state.failures = state.wait = 0
+    state.tolerance, state.starts = 1.0, state.starts + 1
+    store(state.frame.up, load(frame.up))
+    store(state.frame.east, load(frame.east))
+    state.frame.height = frame.height
+
+
+@inline
+def _first_start(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
+    state.window = min(state.window + 1, WINDOW)
+    outcome, misfit = solve(table, inbox, job.node, state.window)
+    job.misfit = misfit
+    if outcome == MISFIT and state.hits == 0:
+        state.failures += 1
+        if state.failures < _STRIKES:  # a wild reading, which a shorter window will lose
+            state.window //= 2
+            return False
+        for i in range(6):  # the sigmas are too small for any window to fit
+            for j in range(6):
+                table.solver.best_covariance[i, j] *= misfit
+    elif outcome != SOLVED:
+        return False
+    begin_life(state, table.solver.state.frame, 1)
+    store(state.home, load(state.frame.up))
+    return True
+
+
+@inline
+def _restart(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
+    tentative = state.hits < CONFIRMING_HITS
+    lost = state.time - state.fixed >= table.coast_after  # after so long, a reading is worth more than the prediction
+    strikes = window = 0
+    while strikes < (1 if lost else _STRIKES - tentative):
+        if state.misses >> window == 0:
+            return False
+        strikes += state.misses >> window & 1
+        window += 1
+    if state.wait > 0:
+        state.wait -= 1
+        return False
+    solver = table.solver
+    if solve(table, inbox, job.node, window)[0] != SOLVED:
+        state.failures += 1
+        state.wait = min(state.failures - 1, 8)  # a sensor that stays wrong must not cost a search at every message
+        return False
+    # A jump that the target cannot have made is believed only when it lasts, or the track was too young to trust.
+    jump = separation(state.frame, solver.state.frame) + length(subtract(load(solver.best), load(state.position)))
+    reach = 2.0 * table.max_speed * (state.time - min(state.doubted, state.fixed))
+    patience = min(state.doubted - state.born, table.coast_after / 3.0)
+    if not (tentative or jump <= reach or state.time - state.doubted >= patience):
+        return False
+    born = state.born
+    begin_life(state, solver.state.frame, 1 if lost else max(state.hits, 2))
+    state.window = 0
+    if tentative:
+        store(state.home, load(state.frame.up))
+    else:
+        state.born = born
+    return True
+
+
+@routine
+def _reconsider(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
+    # Readings of the first time are solved together, however many messages bring them.
+    if state.hits == 0 or (state.hits == 1 and state.time == state.born):
+        return _first_start(table, inbox, job, state)
+    return _restart(table, inbox, job, state)
+
+
+@inline
+def manage(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
+    """Note how the message fared. True if the track is to start from the solver's result."""
+    if state.hits == 0 or (state.hits == 1 and state.time == state.born):
+        return _reconsider(table, inbox, job, state)
+    if job.accepted and state.time > state.fixed:
+        state.hits += 1
+        state.fixed = state.time
+    if job.outliers and not state.misses & _CLEAN:
+        state.doubted, state.failures, state.wait = state.time, 0, 0
+    state.misses = (state.misses << 1 | (job.outliers > 0)) & ((1 << WINDOW) - 1)
+    state.window = int(math.log2(state.misses)) + 1 if state.misses else 0
+    return bool(job.outliers) and _reconsider(table, inbox, job, state)

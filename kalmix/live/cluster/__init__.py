@@ -1,0 +1,1 @@
+"""A bridge and workers on NATS JetStream."""

@@ -1,0 +1,1 @@
+"""A replay shared among Dask workers."""

@@ -1,0 +1,115 @@
+"""What a replay tells its user on standard error."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import orjson
+
+from kalmix.adapters.tables import Rejection
+from kalmix.core.engine import Engine
+from kalmix.core.outcome import Outcome
+from kalmix.engine.stream.reasons import QUIET, Reason
+from kalmix.engine.tracking.tracker import Tracker
+from kalmix.errors import KalmixError
+
+_SHOWN = 5  # rejections for each reason, and twice as many events
+
+
+def say(text: str) -> None:
+    print(text if text.isprintable() else repr(text)[1:-1], file=sys.stderr)  # a message cannot drive the terminal
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+class Summary:
+    """The first few rejections and events, and all of them in files if those are given."""
+
+    def __init__(self, engine: Engine, rejects: BinaryIO | None, events: BinaryIO | None) -> None:
+        self._engine, self._rejects, self._events = engine, rejects, events
+        self._shown: Counter[int] = Counter()
+        self._lines: list[str] = []
+        self._event_count = 0
+        self._has_readings = False  # a tracker with an `initial` accepts messages that hold none
+        engine.on_event = self._note_event
+
+    def _note_event(self, event: dict[str, Any]) -> None:
+        self._event_count += 1
+        if self._events:
+            self._events.write(orjson.dumps(event) + b"\n")
+        elif self._event_count <= 2 * _SHOWN:
+            self._lines.append(f"event: {orjson.dumps(event).decode()}")
+
+    def _note(self, rejection: Rejection) -> None:
+        self._shown[rejection.reason] += 1
+        if self._shown[rejection.reason] <= _SHOWN and rejection.reason not in QUIET:
+            self._lines.append(f"{rejection.place}: {rejection.reason.label}: {rejection.detail}")
+        if self._rejects:
+            self._rejects.write(rejection.as_json() + b"\n")
+
+    def add(self, outcome: Outcome) -> None:
+        for rejection in outcome.strays:
+            self._note(rejection)
+        rows = np.flatnonzero(outcome.reasons)
+        for row, reason in [*outcome.overruled(), *zip(rows.tolist(), outcome.reasons[rows].tolist(), strict=True)]:
+            if self._rejects or self._shown[reason] < _SHOWN:
+                self._note(outcome.rejection(row, Reason(reason)))
+        self._has_readings = self._has_readings or any(
+            pipeline.config.kind != "track" or read["readings"][read["reason"] == Reason.ACCEPTED].any()
+            for pipeline, _, read in outcome.readings
+        )
+
+    def show_news(self) -> None:
+        """Nothing is shown until something is accepted, so that a wholly wrong file gets one message."""
+        if self._engine.accepted:
+            for line in self._lines:
+                say(line)
+            self._lines.clear()
+
+    def _sensor_fits(self) -> Iterator[str]:
+        for name, pipeline in self._engine.pipelines.items():
+            if isinstance(pipeline.estimator, Tracker):
+                for sensor, fit in zip(pipeline.config.sensors, pipeline.estimator.sensor_rows()["fit"], strict=True):
+                    if fit["readings"]:
+                        figure, outliers = fit["nis"] / fit["readings"], counted(int(fit["outliers"]), "outlier")
+                        yield f"  {name}, {sensor}: reduced chi-squared {figure:.2f}, {outliers}"
+
+    def _lessons(self) -> Iterator[str]:
+        for name, pipeline in self._engine.pipelines.items():
+            if pipeline.config.kind == "classifier":
+                learned = pipeline.snapshot()
+                labels, right = (int(learned[f"score.{figure}"]) for figure in ("labels", "right"))
+                if not labels:
+                    yield f"  {name}: no message had a `{pipeline.config.source('label')[0]}`, so nothing was learned"
+                    continue
+                yield f"  {name}: right for {right / labels:.1%} of {counted(labels, 'label')}"
+                for column, count in zip(pipeline.plan.columns, learned["moments.count"][-1], strict=False):
+                    if not count:
+                        yield f"  {name}: no labelled message had the feature `{column.name}`"
+
+    def conclude(self) -> None:
+        engine, rejected = self._engine, self._engine.rejected.total()
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in engine.rejected.most_common())
+        if not engine.accepted:
+            first = f". The first: {self._lines[0].encode('unicode_escape').decode()}" if self._lines else ""
+            raise KalmixError(
+                f"no message was accepted ({reasons}){first}" if rejected else "the input holds no messages"
+            )
+        self.show_news()
+        messages = f"{counted(engine.accepted, 'message')} accepted, {rejected:,} rejected"
+        say(
+            messages
+            + f" ({reasons})" * bool(rejected)
+            + f"; {counted(engine.tally.estimates, 'estimate')}"
+            + f"; {counted(self._event_count, 'event')}" * bool(self._event_count)
+        )
+        for line in (*self._sensor_fits(), *self._lessons()):
+            say(line)
+        if not self._has_readings:
+            raise KalmixError("no message held a reading; `kalmix check CONFIG INPUT` shows how they are read")
+        if not engine.tally.estimates:
+            say("No position was determined. That takes more sensors than these readings came from, or an `initial`.")
