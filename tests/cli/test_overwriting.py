@@ -10,8 +10,8 @@ import pytest
 import typer
 
 from kalmix.cli.app import app
+from kalmix.cli.overwriting import STANDARD, refuse_overwriting
 from kalmix.errors import KalmixError
-from kalmix.replay.files import STANDARD, refuse_overwriting
 from tests.live.harness import KALMIX
 from tests.live.operating import COINS
 
