@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from kalmix.adapters.errors import KalmixError
 
-__all__ = ["ConfigError", "KalmixError", "extra", "nearest"]
+__all__ = ["ConfigError", "KalmixError", "counted", "extra", "nearest"]
 
 
 class ConfigError(KalmixError, ValueError):
@@ -32,3 +32,7 @@ def nearest(name: object, known: Iterable[str]) -> str:
     ):
         return f"did you mean `{options[close[0]]}`?"
     return f"the known ones are {', '.join(list(options.values())[:30])}" if options else "there are none"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)

@@ -81,6 +81,7 @@ class Decisions:
         sensors: Sequence[str] | None,  # of a tracker, whose estimates end with news of their fit
     ) -> None:
         self._width, self._decided_width, self._sensors = width, width + len(alarms) + bool(bands), sensors
+        self.given_width = width + 3 * bool(sensors)
         status = layout.get("status")
         ended = (status.column, status.options.index("ended")) if isinstance(status, Choice) else (-1, -1)
         self._columns = (width, bands.column if bands else -1, *ended)

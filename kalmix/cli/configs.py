@@ -60,9 +60,9 @@ def schema() -> None:
     """Print the config's JSON Schema, for editors."""
     import json
 
-    from kalmix.config import Config
+    from kalmix.config import json_schema
 
-    print(json.dumps(Config.model_json_schema(), indent=1))
+    print(json.dumps(json_schema(), indent=1))
 
 
 def compile_kernels(configs: Annotated[list[Path], Argument(metavar="CONFIG...", help="TOML configs.")]) -> None:

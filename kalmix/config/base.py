@@ -88,7 +88,11 @@ class SensorBase(Section):
 
 class PipelineBase(Section):
     quantities: ClassVar[tuple[str, ...]]  # the fields that this kind reads, beside the envelope
+    gives_probability: ClassVar[bool] = False  # as its headline figure
+    has_one_model: ClassVar[bool] = False  # for all its keys, which needs every one of its fields
+    explanations: ClassVar[Mapping[str, str]] = {}  # of the reasons for which its estimator rejects a message
 
+    kind: str
     subscribe: Filters | None = None
     follows: str | None = None
     publish: Template | None = None
@@ -123,7 +127,11 @@ class PipelineBase(Section):
 
     def essence(self) -> dict[str, object]:
         """What a stored belief depends on for its meaning. If any of this changes, the belief cannot be kept."""
-        return {"kind": getattr(self, "kind", None)}
+        return {"kind": self.kind}
+
+    def stays_whole(self) -> bool:
+        """Whether one key's estimates depend on another's, so that it cannot be split among partitions."""
+        return self.whole or self.has_one_model or self.follows is not None
 
     def source(self, field: str, sensor: str | None = None) -> tuple[str, Source]:
         """The name that messages use for one of our fields, and how to read it."""

@@ -31,6 +31,7 @@ def _leaves(tree: Any) -> Iterator[str]:
 
 class ClassifierPipeline(EvidenceBase):
     quantities = ("label",)
+    gives_probability = has_one_model = True
 
     kind: Literal["classifier"]
     features: list[Name] = Field(min_length=1, max_length=128)

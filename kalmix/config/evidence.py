@@ -1,6 +1,6 @@
 """The evidence kinds that estimate a number."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -42,6 +42,9 @@ class ConjugateBase(EvidenceBase):
     half_life: Seconds | None = None
     change: Change | None = None
 
+    def stays_whole(self) -> bool:
+        return super().stays_whole() or getattr(self, "compare_with", None) is not None
+
 
 class _Prior(Section):
     """In its family's own parameters, or as a mean and a strength."""
@@ -70,6 +73,11 @@ class BetaPrior(_Prior):
 
 class ProportionPipeline(ConjugateBase):
     quantities = ("value", "successes", "trials")
+    gives_probability = True
+    explanations: ClassVar = {
+        "incomplete": "`successes` and `trials` go together",
+        "impossible_value": "`successes` and `trials` must be whole numbers, with no more successes than trials",
+    }
 
     kind: Literal["proportion"]
     prior: BetaPrior = BetaPrior.model_construct()
@@ -86,6 +94,7 @@ def _as_counts(prior: Any) -> Any:
 
 class CategoricalPipeline(ConjugateBase):
     quantities = ("value",)
+    gives_probability = True
 
     kind: Literal["categorical"]
     prior: Annotated[
@@ -130,6 +139,10 @@ class Risk(Section):
 
 class RatePipeline(ConjugateBase):
     quantities = ("count", "exposure")
+    explanations: ClassVar = {
+        "incomplete": "`count` and `exposure` go together; for bare events or a running counter, see `reads`",
+        "impossible_value": "`count` must be a whole number",
+    }
 
     kind: Literal["rate"]
     prior: GammaPrior = GammaPrior.model_construct()
@@ -184,6 +197,7 @@ class MeanPipeline(ConjugateBase):
 
 class DriftPipeline(EvidenceBase):
     quantities = ("value",)
+    gives_probability = True
 
     kind: Literal["drift"]
     rates: list[Annotated[float, Field(gt=0, le=1)]] = Field([1 / 16, 1 / 128], min_length=2, max_length=2)
@@ -191,6 +205,7 @@ class DriftPipeline(EvidenceBase):
 
 class LossPipeline(EvidenceBase):
     quantities = ("price", "return")
+    gives_probability = True
 
     kind: Literal["loss"]
     periods_per_year: Positive

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
@@ -50,6 +50,8 @@ class Growth(Section):
 
 class HypothesisPipeline(EvidenceBase):
     quantities = ("value", "likelihood_ratio", "likelihood")
+    gives_probability = True
+    explanations: ClassVar = {"incomplete": "`likelihood` needs a number for every hypothesis"}
 
     kind: Literal["hypothesis"]
     prior: dict[str, Probability] = Field(min_length=2)

@@ -5,42 +5,20 @@ import tomllib
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Union
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationError, create_model, model_validator
 
 from kalmix.adapters.transport.topics import can_meet
-from kalmix.config.classifier import ClassifierPipeline
-from kalmix.config.evidence import (
-    CategoricalPipeline,
-    DriftPipeline,
-    LossPipeline,
-    MeanPipeline,
-    ProportionPipeline,
-    RatePipeline,
-)
-from kalmix.config.hypothesis import HypothesisPipeline
+from kalmix.config.base import PipelineBase
+from kalmix.config.kinds import KINDS, as_its_kind, settings_of
 from kalmix.config.section import EntryError, Section, require_known
 from kalmix.config.service import Feed, Input, JetStream, Journal, Mqtt, Topics
-from kalmix.config.track import TrackPipeline
 from kalmix.errors import ConfigError, nearest
-
-PipelineConfig = (
-    TrackPipeline
-    | HypothesisPipeline
-    | ProportionPipeline
-    | CategoricalPipeline
-    | RatePipeline
-    | MeanPipeline
-    | DriftPipeline
-    | LossPipeline
-    | ClassifierPipeline
-)
-KINDS = [get_args(model.model_fields["kind"].annotation)[0] for model in get_args(PipelineConfig)]
 
 
 class Config(Section):
-    pipelines: dict[str, Annotated[PipelineConfig, Field(discriminator="kind")]] = Field(min_length=1)
+    pipelines: dict[str, Annotated[SerializeAsAny[PipelineBase], BeforeValidator(as_its_kind)]] = Field(min_length=1)
     input: Input = Field(default_factory=Input)
     sources: dict[str, Feed] = Field(default_factory=dict)
     topics: Topics = Field(default_factory=Topics)
@@ -108,10 +86,14 @@ class Config(Section):
         return self
 
 
+def json_schema() -> dict[str, Any]:
+    any_kind: Any = Annotated[Union[*map(settings_of, KINDS)], Field(discriminator="kind")]
+    spelt_out = create_model("Config", __base__=Config, pipelines=(dict[str, any_kind], Field(min_length=1)))
+    return spelt_out.model_json_schema()
+
+
 def _describe(error: Mapping[str, Any]) -> str:
     path = [str(part) for part in error["loc"] if not str(part).startswith("<")]
-    if path[:1] == ["pipelines"]:
-        del path[2:3]  # pydantic's note of the kind
     context, given = error.get("ctx", {}), error["input"]
     if isinstance(cause := context.get("error"), EntryError):
         path.append(cause.entry)
@@ -120,10 +102,6 @@ def _describe(error: Mapping[str, Any]) -> str:
             problem = str(cause)
         case "missing":
             problem = "is missing"
-        case "union_tag_not_found":
-            problem = f"needs a `kind`: one of {', '.join(KINDS)}"
-        case "union_tag_invalid":
-            problem = f"unknown kind `{context['tag']}`; {nearest(context['tag'], KINDS)}"
         case "literal_error":
             problem = f"cannot be `{given}`; " + nearest(given, re.findall("'(.*?)'", context["expected"]))
         case "too_short":

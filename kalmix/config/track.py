@@ -4,7 +4,7 @@ import math
 import tomllib
 from collections.abc import Mapping
 from importlib import resources
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
@@ -72,6 +72,11 @@ class TrackPipeline(PipelineBase):
         "covariance",
         "waveform",
     )
+    explanations: ClassVar = {
+        "incomplete": "it lacks `lat` or `lon`, its `waveform`, or its moving sensor's place; or it is a scan with no"
+        " `origin`",
+        "impossible_value": "the position is beyond the sensor's `max_range`, or the covariance is not positive",
+    }
 
     kind: Literal["track"]
     dimensions: int = Field(2, ge=1, le=3)
@@ -112,6 +117,9 @@ class TrackPipeline(PipelineBase):
         """As given, or else the first site that is given by latitude and longitude."""
         sites = (site for sensor in self.sensors.values() for site in sensor.sites().values())
         return self.origin or next((site for site in sites if isinstance(site, Place)), None)
+
+    def stays_whole(self) -> bool:
+        return super().stays_whole() or bool(self.transmitters)
 
     def essence(self) -> dict[str, object]:
         geodetic = any(sensor.model == "geodetic" for sensor in self.sensors.values())

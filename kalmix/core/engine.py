@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Batch, Records, Rejection
 from kalmix.adapters.writers.json_writer import JsonWriter
-from kalmix.config import Config, PipelineConfig, load_config, parse_config
+from kalmix.config import Config, load_config, parse_config
+from kalmix.config.base import PipelineBase
 from kalmix.core.fast_path import FastPath
 from kalmix.core.following import NO_MESSAGES, NO_ROUTE, Route, check_wiring, follow
 from kalmix.core.outcome import Outcome
@@ -38,6 +39,7 @@ class Tally:
     accepted: int = 0
     estimates: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
+    elsewhere: dict[str, Floats] = field(default_factory=dict)  # by pipeline, the totals of other processes
 
 
 class Engine:
@@ -164,7 +166,7 @@ class Engine:
             if not (own := part(f"{name}/", snapshot)):
                 raise ValueError(f"the snapshot has no pipeline `{name}`; also give the config that it was taken under")
             if why := _misfit(old, self.config.pipelines.get(name)):
-                if old.kind == "classifier" or texts_in(own["keys"]):
+                if old.has_one_model or texts_in(own["keys"]):
                     lost[name] = why
             else:
                 self.pipelines[name].restore(own)
@@ -275,7 +277,7 @@ def number(blocks: list[Estimates], last_seq: int) -> int:
     return last_seq
 
 
-def _misfit(old: PipelineConfig, new: PipelineConfig | None) -> str | None:
+def _misfit(old: PipelineBase, new: PipelineBase | None) -> str | None:
     if new is None:
         return "it is no longer in the config"
     now = new.essence()

@@ -72,7 +72,7 @@ def check_wiring(follower: Pipeline, leader: Pipeline) -> None:
     offered = dict(leaves(leader.decisions.layout))
     wanted, config = follower.plan.reading_names(), follower.config
     missing = [name for name in wanted if name not in offered and name != config.source("label")[0]]
-    if missing and (config.kind == "classifier" or len(missing) == len(wanted)):
+    if missing and (config.has_one_model or len(missing) == len(wanted)):
         hint = "; `speed` needs an `origin`" * (missing[0] == "speed")
         raise ConfigError(
             f"pipelines.{follower.name}.follows: the estimates of {leader.name} have no `{missing[0]}`; "

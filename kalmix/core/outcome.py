@@ -64,9 +64,7 @@ class Outcome:
         sensors = [name for pipeline, _ in self.as_read(row) for name in pipeline.config.sensors]
         for pipeline, message in self.as_read(row):
             if message["reason"] == reason:
-                detail = explain(
-                    pipeline.plan, pipeline.config.kind, reason, record, message["sensor"], message["culprit"], sensors
-                )
+                detail = explain(pipeline.plan, reason, record, message["sensor"], message["culprit"], sensors)
                 break
         return Rejection(reason, detail, self.batch.place(row), record)
 

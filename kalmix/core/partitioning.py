@@ -13,16 +13,7 @@ class ScannedError(Exception):
 def whole_pipelines(config: Config) -> frozenset[str]:
     """Those whose config shows that one key's estimates depend on another's."""
     leaders = {pipeline.follows for pipeline in config.pipelines.values()}
-    return frozenset(
-        name
-        for name, pipeline in config.pipelines.items()
-        if pipeline.whole
-        or pipeline.follows
-        or name in leaders
-        or pipeline.kind == "classifier"
-        or getattr(pipeline, "compare_with", None) is not None
-        or getattr(pipeline, "transmitters", None)
-    )
+    return frozenset(name for name, pipeline in config.pipelines.items() if pipeline.stays_whole() or name in leaders)
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Batch, Cells, Records
-from kalmix.config import PipelineConfig
+from kalmix.config.base import PipelineBase
 from kalmix.core.partitioning import ScannedError
 from kalmix.engine.stream.estimates import Estimates
 from kalmix.engine.stream.estimator import ROW, SLOT, Floats, Layout, Snapshot
 from kalmix.engine.stream.inbox import ANY_SENSOR, FOREIGN
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.stored import Rewiring, part, text_column, texts_in, under
-from kalmix.engine.tracking.management.consistency import MISFIT_COLUMNS
 from kalmix.intake.cells import as_text
 from kalmix.intake.ids import MessageIds
 from kalmix.intake.keys import Keys, Sensors, as_key
@@ -37,10 +36,11 @@ def _read(table: View, column: Column) -> Floats | None:
 
 
 class Pipeline:
-    def __init__(self, name: str, config: PipelineConfig) -> None:
+    def __init__(self, name: str, config: PipelineBase) -> None:
         self.name, self.config = name, config
-        self.plan, self.estimator = build(config)
-        self.decisions = decisions_for(name, config, self.estimator)
+        self.kind = build(config)
+        self.plan, self.estimator = self.kind.plan, self.kind.estimator
+        self.decisions = decisions_for(name, config, self.kind)
         self.keys, self.sensors = Keys(), Sensors(config.sensors)
         self._ids = MessageIds(config.id_horizon)
         self._clock_biases = np.array([getattr(each, "bias", {}).get("time", 0.0) for each in config.sensors.values()])
@@ -102,7 +102,7 @@ class Pipeline:
         """Each message's key as it gives it, and whether any is a scan. Nothing changes."""
         table = View(batch, self.plan.names)
         sensors = self._sensors_of(table, addresses)
-        has_scan = self.config.kind == "track" and holds_a_scan(self.plan, table, self._texts(table, "key", sensors))
+        has_scan = self.kind.takes_scans and holds_a_scan(self.plan, table, self._texts(table, "key", sensors))
         cells = self._key_cells(table, sensors, addresses)
         return [None] * len(table) if cells is None else cells, has_scan
 
@@ -123,7 +123,7 @@ class Pipeline:
             others = slice(None) if cells is None else [as_text(cell) != as_text(wanted) for cell in cells]
             messages["reason"][others] = Reason.IGNORED
         inbox.scans = {}
-        if unread and self.config.kind == "track":
+        if unread and self.kind.takes_scans:
             inbox.scans = read_scans(self.plan, table, self._texts(table, "key", sensors), messages)
         if inbox.scans and self.is_split:
             raise ScannedError(self.name)
@@ -192,7 +192,7 @@ class Pipeline:
         return self.collect(numbers[np.argsort(self.keys.names[numbers[:, SLOT].astype(np.intp)])])
 
     def no_estimates(self) -> Estimates:
-        return self.collect(np.empty((0, self.estimator.width + MISFIT_COLUMNS)))
+        return self.collect(np.empty((0, self.decisions.given_width)))
 
     def _block(self, layout: Layout, numbers: Floats) -> Estimates:
         keys, rows = self.keys.names.take(numbers[:, SLOT].astype(np.intp)), numbers[:, ROW].astype(np.int64)

@@ -11,18 +11,6 @@ from kalmix.intake.keys import LONGEST_KEY
 from kalmix.intake.plan import Plan
 from kalmix.intake.scans import MOST_DETECTIONS, is_array
 
-_INCOMPLETE = {
-    "track": "it lacks `lat` or `lon`, its `waveform`, or its moving sensor's place; or it is a scan with no `origin`",
-    "hypothesis": "`likelihood` needs a number for every hypothesis",
-    "proportion": "`successes` and `trials` go together",
-    "rate": "`count` and `exposure` go together; for bare events or a running counter, see `reads`",
-}
-_IMPOSSIBLE = {
-    "track": "the position is beyond the sensor's `max_range`, or the covariance is not positive",
-    "proportion": "`successes` and `trials` must be whole numbers, with no more successes than trials",
-    "rate": "`count` must be a whole number",
-}
-
 
 def _shown(value: Any) -> str:
     try:
@@ -57,7 +45,7 @@ def _about_field(plan: Plan, reason: Reason, record: Record, sensor: int, culpri
     )
 
 
-def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, culprit: int, known: list[str]) -> str:
+def explain(plan: Plan, reason: Reason, record: Record, sensor: int, culprit: int, known: list[str]) -> str:
     """`known` has the sensors of every pipeline that saw the message."""
     record = {name: record[strays[0]] for name, strays in plan.names.strays(record).items()} | record
     if culprit >= 0:
@@ -65,6 +53,8 @@ def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, 
     config = plan.config
     time, key, named = (config.source(field)[0] for field in ("time", "key", "sensor"))
     match reason:
+        case _ if reason.label in config.explanations:
+            return config.explanations[reason.label]
         case Reason.BAD_TIME if as_text(value_at(record, time)) == "":
             return f"`{time}` is missing, though other messages have it"
         case Reason.BAD_TIME:
@@ -78,10 +68,6 @@ def explain(plan: Plan, kind: str, reason: Reason, record: Record, sensor: int, 
             filled = [str(name) for name, cell in record.items() if not _is_blank(cell)]
             given = ", ".join(filled[:12]) or "nothing"
             return f"no value for {', '.join(plan.reading_names()[:12])}; the message has {given:.200}; see `fields`"
-        case Reason.INCOMPLETE:
-            return _INCOMPLETE[kind]
-        case Reason.IMPOSSIBLE_VALUE:
-            return _IMPOSSIBLE[kind]
         case Reason.UNEQUAL_ARRAYS:
             arrays = ((name, cell) for name in plan.reading_names() if is_array(cell := value_at(record, name)))
             return "a scan's arrays must be of one length, but " + ", ".join(

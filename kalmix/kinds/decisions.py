@@ -1,12 +1,14 @@
 """Tie a pipeline's bands and alarms to the fields of its estimates."""
 
-from kalmix.config import PipelineConfig
+from kalmix.config.base import PipelineBase
 from kalmix.engine.stream.decisions import Alarm, Bands, Decisions
-from kalmix.engine.stream.estimator import Estimator, leaves
+from kalmix.engine.stream.estimator import leaves
 from kalmix.errors import ConfigError, nearest
+from kalmix.kinds import Kind
 
 
-def decisions_for(name: str, config: PipelineConfig, estimator: Estimator) -> Decisions:
+def decisions_for(name: str, config: PipelineBase, kind: Kind) -> Decisions:
+    estimator = kind.estimator
     figures = {path: leaf for path, leaf in leaves(estimator.layout) if isinstance(leaf, int)}
 
     def column(entry: str, path: str | None) -> int:
@@ -17,5 +19,4 @@ def decisions_for(name: str, config: PipelineConfig, estimator: Estimator) -> De
     bands = Bands(column("bands", config.bands.of), config.bands.edges, config.bands.names) if config.bands else None
     alarms = [Alarm(own, column(f"alarms.{own}", alarm.of), *alarm.levels()) for own, alarm in config.alarms.items()]
     changes = (figures["changes"], figures[estimator.headline]) if "changes" in figures else None
-    sensors = list(config.sensors) if config.kind == "track" else None
-    return Decisions(estimator.layout, estimator.width, bands, alarms, changes, sensors)
+    return Decisions(estimator.layout, estimator.width, bands, alarms, changes, list(kind.sensor_fits()))

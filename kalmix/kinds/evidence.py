@@ -8,9 +8,9 @@ from kalmix.config import evidence
 from kalmix.config.units import UNITS
 from kalmix.engine.evidence import drift, families
 from kalmix.engine.evidence.beliefs import Common
-from kalmix.engine.stream.estimator import Estimator
 from kalmix.intake.cells import BAD, FLAG, NO, NO_REPORT, YES, WordReader
 from kalmix.intake.plan import Plan, Quantity
+from kalmix.kinds import Kind
 
 MOST = 1e100
 _VALUE, _COUNT, _OUT_OF = range(3)
@@ -33,7 +33,7 @@ def prepare(config: evidence.EvidenceBase, *quantities: Sequence[Quantity]) -> t
     return plan, Common(plan.inbox, config.lateness, config.max_keys, config.refresh)
 
 
-def _conjugate(config: evidence.ConjugateBase, quantities: list[Quantity], **spec: Any) -> tuple[Plan, Estimator]:
+def _conjugate(config: evidence.ConjugateBase, quantities: list[Quantity], **spec: Any) -> Kind:
     from kalmix.engine.evidence.conjugate import Conjugate, ConjugateSpec
     from kalmix.engine.evidence.summaries import Questions
 
@@ -47,7 +47,7 @@ def _conjugate(config: evidence.ConjugateBase, quantities: list[Quantity], **spe
         questions=Questions(**asked, risks=risks),
         **spec,
     )
-    return plan, Conjugate(common, settings)
+    return Kind(plan, Conjugate(common, settings))
 
 
 def _counted(count: str, out_of: str) -> list[Quantity]:
@@ -57,12 +57,12 @@ def _counted(count: str, out_of: str) -> list[Quantity]:
     ]
 
 
-def build_proportion(config: evidence.ProportionPipeline) -> tuple[Plan, Estimator]:
+def build_proportion(config: evidence.ProportionPipeline) -> Kind:
     quantities = [Quantity("value", _VALUE, -1, 1, FLAG), *_counted("successes", "trials")]
     return _conjugate(config, quantities, family=families.PROPORTION, prior=config.prior.parameters())
 
 
-def build_categorical(config: evidence.CategoricalPipeline) -> tuple[Plan, Estimator]:
+def build_categorical(config: evidence.CategoricalPipeline) -> Kind:
     codes = dict.fromkeys(NO_REPORT, -1) | by_word({name: code for code, name in enumerate(config.prior)})
     value = Quantity(
         "value", _VALUE, -1, len(config.prior), WordReader(codes, BAD, f"one of {', '.join(config.prior):.200}")
@@ -70,24 +70,24 @@ def build_categorical(config: evidence.CategoricalPipeline) -> tuple[Plan, Estim
     return _conjugate(config, [value], family=families.CATEGORICAL, prior=config.parameters())
 
 
-def build_rate(config: evidence.RatePipeline) -> tuple[Plan, Estimator]:
+def build_rate(config: evidence.RatePipeline) -> Kind:
     quantities = _counted("count", "exposure")[: 2 if config.reads == "counts" else 1]
     prior, per = config.prior.parameters(), UNITS["time"][config.per]
     return _conjugate(config, quantities, family=families.RATE, prior=prior, reads=config.reads, per=per)
 
 
-def build_mean(config: evidence.MeanPipeline) -> tuple[Plan, Estimator]:
+def build_mean(config: evidence.MeanPipeline) -> Kind:
     return _conjugate(
         config, [Quantity("value", _VALUE, -MOST, MOST)], family=families.MEAN, prior=config.prior.parameters()
     )
 
 
-def build_drift(config: evidence.DriftPipeline) -> tuple[Plan, Estimator]:
+def build_drift(config: evidence.DriftPipeline) -> Kind:
     plan, common = prepare(config, [Quantity("value", drift.VALUE, -1, 1, FLAG)])
-    return plan, drift.Drift(common, config.rates)
+    return Kind(plan, drift.Drift(common, config.rates))
 
 
-def build_loss(config: evidence.LossPipeline) -> tuple[Plan, Estimator]:
+def build_loss(config: evidence.LossPipeline) -> Kind:
     from kalmix.engine.evidence import loss
 
     quantities = [
@@ -98,4 +98,4 @@ def build_loss(config: evidence.LossPipeline) -> tuple[Plan, Estimator]:
     spec = loss.LossSpec(
         config.periods_per_year, config.horizon, config.loss, config.confidence, config.wealth, config.half_life
     )
-    return plan, loss.Loss(common, spec)
+    return Kind(plan, loss.Loss(common, spec))

@@ -7,10 +7,10 @@ import numpy as np
 from kalmix.config.hypothesis import EvidenceSensor, HypothesisPipeline
 from kalmix.engine.evidence.hypothesis import LIKELIHOODS, RATIO, VALUE, Hypotheses
 from kalmix.engine.evidence.likelihoods import BINS, NORMAL, WITHDRAWN, WORDS, SensorModel
-from kalmix.engine.stream.estimator import Estimator
 from kalmix.engine.switching import Switching
 from kalmix.intake.cells import NO_REPORT, ReportReader, WordReader
-from kalmix.intake.plan import Plan, Quantity
+from kalmix.intake.plan import Quantity
+from kalmix.kinds import Kind
 from kalmix.kinds.evidence import MOST, by_word, prepare
 
 _ESTIMATES_APART = 30.0  # seconds after which another pipeline's estimate is taken as fresh evidence
@@ -49,7 +49,7 @@ def _switching(config: HypothesisPipeline) -> Switching | None:
     return Switching.toward(list(config.prior.values()), config.half_life) if config.half_life else None
 
 
-def build(config: HypothesisPipeline) -> tuple[Plan, Estimator]:
+def build(config: HypothesisPipeline) -> Kind:
     names, sensors = list(config.prior), config.sensors or {"": EvidenceSensor.model_validate({})}
     words = sorted({word for sensor in sensors.values() if not sensor.bins for word in _word_rows(sensor, names)})
     sensor_models = [
@@ -67,4 +67,4 @@ def build(config: HypothesisPipeline) -> tuple[Plan, Estimator]:
     plan, common = prepare(config, *quantities)
     grows = config.growth
     growth = [math.log1p(grows.rate) / grows.interval if grows and name == grows.of else 0.0 for name in names]
-    return plan, Hypotheses(common, config.prior, sensor_models, words, _switching(config), growth)
+    return Kind(plan, Hypotheses(common, config.prior, sensor_models, words, _switching(config), growth))

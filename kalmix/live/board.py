@@ -14,8 +14,9 @@ from kalmix.adapters.writers.json_writer import JsonWriter
 from kalmix.core.engine import Engine
 from kalmix.core.outcome import Outcome
 from kalmix.core.pipeline import Pipeline
+from kalmix.kinds import Detections
 from kalmix.live.publications import Publication
-from kalmix.view.describe import Detections, describe
+from kalmix.view.describe import describe
 from kalmix.view.health import MOST_REJECTIONS, Health
 
 MOST_KEYS = 50_000
@@ -29,13 +30,13 @@ class Board:
         self.serial = 1  # counts the batches taken
         self._latest: OrderedDict[tuple[str, str], tuple[int, bytes]] = OrderedDict()
         self._history: dict[str, deque[bytes]] = {name: deque(maxlen=_HISTORY) for name in engine.pipelines}
-        self._detections: deque[tuple[int, Detections]] = deque(maxlen=_BATCHES)
+        self._detections: deque[tuple[int, str, Detections]] = deque(maxlen=_BATCHES)
         self._recall_beliefs()
 
     def _recall_beliefs(self) -> None:
         """After a restart a belief may wait days for a message. It is restated in a copy, which leaves no trace."""
         for name, pipeline in self._engine.pipelines.items():
-            if pipeline.config.kind != "track" and 0 < len(pipeline.keys) <= MOST_KEYS:
+            if pipeline.kind.restates and 0 < len(pipeline.keys) <= MOST_KEYS:
                 copy = Pipeline(name, pipeline.config)
                 copy.restore(pipeline.snapshot())
                 block = copy.restate()
@@ -58,9 +59,9 @@ class Board:
             self._note(block.pipeline, block.keys.tolist(), [lines[seq] for seq in block.seq.tolist()])
         for pipeline, _, messages in outcome.readings:
             self.health.hear(pipeline, messages)
-            if pipeline.config.kind == "track":
-                rows = np.flatnonzero(messages["reason"] == 0)[-_MESSAGES:]
-                self._detections.append((self.serial, Detections(pipeline, messages, rows)))
+            rows = np.flatnonzero(messages["reason"] == 0)[-_MESSAGES:]
+            if found := pipeline.kind.detections(messages, rows, pipeline.keys.names):
+                self._detections.append((self.serial, pipeline.name, found))
         for rejection in rejections[-MOST_REJECTIONS:]:
             self.health.reject(rejection)
 
@@ -76,10 +77,10 @@ class Board:
         lines = [line for _, line in islice(changed, _FRAME)]
         lines += [] if since else [line for history in self._history.values() for line in history]
         detections: list[dict[str, Any]] = []
-        for serial, own in reversed(self._detections):
+        for serial, name, found in reversed(self._detections):
             if serial <= since or len(detections) >= _DETECTIONS:
                 break
-            detections += own.read(_DETECTIONS)
+            detections += [each | {"pipeline": name} for each in found(_DETECTIONS)]
         return orjson.dumps(
             {
                 "pipelines": {name: describe(pipeline) for name, pipeline in self._engine.pipelines.items()},

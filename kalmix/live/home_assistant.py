@@ -10,8 +10,6 @@ import orjson
 from kalmix.config.service import Topics
 from kalmix.core.pipeline import Pipeline
 
-_PROBABILITIES = ("hypothesis", "proportion", "categorical", "drift", "loss", "classifier")
-
 
 def _identifier(*names: str) -> str:
     """Only letters, digits, `_` and `-` are allowed, so a digest keeps different names apart."""
@@ -32,7 +30,7 @@ def _entities(pipeline: Pipeline) -> Iterator[tuple[str, str, dict[str, Any]]]:
     for path in [(field, part) for part in parts] if isinstance(parts, Mapping) else [(field,)]:
         figure, settings = _lookup(*path), {"state_class": "measurement"}
         shown = figure
-        if config.kind in _PROBABILITIES:
+        if config.gives_probability:
             shown, settings["unit_of_measurement"] = f"(100 * {figure}) | round(1)", "%"
         settings["value_template"] = f"{{{{ {shown} if {figure} is defined else None }}}}"
         yield "sensor", path[-1], settings

@@ -8,7 +8,6 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from kalmix.engine.stream.reasons import Reason
-from kalmix.engine.tracking.tracker import Tracker
 from kalmix.live.daemon import Daemon
 
 
@@ -45,12 +44,7 @@ class Metrics(Collector):
         for name, pipeline in engine.pipelines.items():
             keys.add_metric([name], len(pipeline.keys))
             lag.add_metric([name], pipeline.lag)
-            if isinstance(pipeline.estimator, Tracker):
-                for sensor, figures in zip(
-                    pipeline.config.sensors,
-                    pipeline.estimator.sensor_rows()["fit"][["nis", "readings", "outliers"]].tolist(),
-                    strict=True,
-                ):
-                    for family, figure in zip(by_sensor, figures, strict=True):
-                        family.add_metric([name, sensor], figure)
+            for sensor, fit in pipeline.kind.sensor_fits().items():
+                for family, figure in zip(by_sensor, ("nis", "readings", "outliers"), strict=True):
+                    family.add_metric([name, sensor], float(fit[figure]))
         yield from (rejected, depth, keys, lag, *by_sensor)

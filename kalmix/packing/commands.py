@@ -14,13 +14,13 @@ from kalmix.adapters.tables import Batch, Cells, Record
 from kalmix.config.base import TOPIC_PREFIX
 from kalmix.config.evidence import DriftPipeline
 from kalmix.core.engine import Engine
-from kalmix.errors import KalmixError
+from kalmix.errors import KalmixError, counted
 from kalmix.intake.cells import TimeReader, is_null
 from kalmix.intake.view import Names, View
 from kalmix.packing import archive
 from kalmix.packing.archive import MOST_MESSAGES, Columns, Log
 from kalmix.replay.command import open_logs
-from kalmix.replay.summary import counted, say
+from kalmix.replay.summary import say
 
 _TOPIC, _STAMP = "\0topic", "\0stamp"  # of a broker's capture; no config can name these
 

@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,18 +11,13 @@ from kalmix.adapters.tables import Rejection
 from kalmix.core.engine import Engine
 from kalmix.core.outcome import Outcome
 from kalmix.engine.stream.reasons import QUIET, Reason
-from kalmix.engine.tracking.tracker import Tracker
-from kalmix.errors import KalmixError
+from kalmix.errors import KalmixError, counted
 
 _SHOWN = 5  # rejections for each reason, and twice as many events
 
 
 def say(text: str) -> None:
     print(text if text.isprintable() else repr(text)[1:-1], file=sys.stderr)  # a message cannot drive the terminal
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 class Summary:
@@ -34,6 +28,7 @@ class Summary:
         self._shown: Counter[int] = Counter()
         self._lines: list[str] = []
         self._event_count = 0
+        self._pipelines = dict(engine.pipelines)  # a state folder is replayed by engines of its own
         self._has_readings = False  # a tracker with an `initial` accepts messages that hold none
         engine.on_event = self._note_event
 
@@ -54,12 +49,13 @@ class Summary:
     def add(self, outcome: Outcome) -> None:
         for rejection in outcome.strays:
             self._note(rejection)
+        self._pipelines |= {pipeline.name: pipeline for pipeline, _, _ in outcome.readings}
         rows = np.flatnonzero(outcome.reasons)
         for row, reason in [*outcome.overruled(), *zip(rows.tolist(), outcome.reasons[rows].tolist(), strict=True)]:
             if self._rejects or self._shown[reason] < _SHOWN:
                 self._note(outcome.rejection(row, Reason(reason)))
         self._has_readings = self._has_readings or any(
-            pipeline.config.kind != "track" or read["readings"][read["reason"] == Reason.ACCEPTED].any()
+            not pipeline.kind.answers_blanks or read["readings"][read["reason"] == Reason.ACCEPTED].any()
             for pipeline, _, read in outcome.readings
         )
 
@@ -69,27 +65,6 @@ class Summary:
             for line in self._lines:
                 say(line)
             self._lines.clear()
-
-    def _sensor_fits(self) -> Iterator[str]:
-        for name, pipeline in self._engine.pipelines.items():
-            if isinstance(pipeline.estimator, Tracker):
-                for sensor, fit in zip(pipeline.config.sensors, pipeline.estimator.sensor_rows()["fit"], strict=True):
-                    if fit["readings"]:
-                        figure, outliers = fit["nis"] / fit["readings"], counted(int(fit["outliers"]), "outlier")
-                        yield f"  {name}, {sensor}: reduced chi-squared {figure:.2f}, {outliers}"
-
-    def _lessons(self) -> Iterator[str]:
-        for name, pipeline in self._engine.pipelines.items():
-            if pipeline.config.kind == "classifier":
-                learned = pipeline.snapshot()
-                labels, right = (int(learned[f"score.{figure}"]) for figure in ("labels", "right"))
-                if not labels:
-                    yield f"  {name}: no message had a `{pipeline.config.source('label')[0]}`, so nothing was learned"
-                    continue
-                yield f"  {name}: right for {right / labels:.1%} of {counted(labels, 'label')}"
-                for column, count in zip(pipeline.plan.columns, learned["moments.count"][-1], strict=False):
-                    if not count:
-                        yield f"  {name}: no labelled message had the feature `{column.name}`"
 
     def conclude(self) -> None:
         engine, rejected = self._engine, self._engine.rejected.total()
@@ -107,8 +82,9 @@ class Summary:
             + f"; {counted(engine.tally.estimates, 'estimate')}"
             + f"; {counted(self._event_count, 'event')}" * bool(self._event_count)
         )
-        for line in (*self._sensor_fits(), *self._lessons()):
-            say(line)
+        for name, pipeline in self._pipelines.items():
+            for remark in pipeline.kind.remarks(pipeline.kind.totals() + engine.tally.elsewhere.get(name, 0)):
+                say(f"  {name}{remark}")
         if not self._has_readings:
             raise KalmixError("no message held a reading; `kalmix check CONFIG INPUT` shows how they are read")
         if not engine.tally.estimates:

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from kalmix.adapters.tables import Rejection
 from kalmix.core.engine import Engine
 from kalmix.core.pipeline import Pipeline
-from kalmix.engine.tracking.tracker import Tracker
 
 _LEAST_SILENCE, _USUAL_GAPS = 30.0, 10  # a sensor is silent after both these seconds and this many of its mean gaps
 MOST_REJECTIONS, _QUOTED = 30, 300
@@ -55,13 +54,12 @@ class Health:
         engine, sensors = self._engine, []
         now = now or float(np.fmax.reduce(np.concatenate([own.last for own in self._sensors.values()])))
         for name, own in self._sensors.items():
-            estimator = engine.pipelines[name].estimator
-            fits = estimator.sensor_rows()["fit"] if isinstance(estimator, Tracker) else None
+            fits = engine.pipelines[name].kind.sensor_fits()
             for at, (sensor, count) in enumerate(zip(own.names, own.counts.tolist(), strict=True)):
                 age, gap = float(now - own.last[at]), float(own.last[at] - own.first[at]) / max(count - 1, 1)
                 state = "unheard" if not count else "silent" if age > max(_LEAST_SILENCE, _USUAL_GAPS * gap) else "ok"
                 row = {"pipeline": name, "sensor": sensor, "messages": count, "age": age, "state": state}
-                if fits is not None and (fit := fits[at])["recent_readings"]:
+                if sensor in fits and (fit := fits[sensor])["recent_readings"]:
                     row["chi2"] = float(fit["recent_nis"] / fit["recent_readings"])
                     row["state"] = "misfit" if state == "ok" and fit["alarm"] else state
                 sensors.append(row)

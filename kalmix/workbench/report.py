@@ -19,7 +19,7 @@ from kalmix.replay.collected import Collected
 from kalmix.replay.command import open_logs
 from kalmix.replay.summary import Summary
 from kalmix.replay.timeline import in_time_order
-from kalmix.view.describe import Detections, describe
+from kalmix.view.describe import describe
 from kalmix.view.health import MOST_REJECTIONS, Health
 from kalmix.view.page import page
 from kalmix.workbench.score import read_records, score
@@ -70,8 +70,9 @@ def report(config: Path, inputs: Sequence[Path], output: Path, truth: Path | Non
                 health.reject(rejection)
             for pipeline, _rows, messages in outcome.readings:
                 health.hear(pipeline, messages)
-                if pipeline.config.kind == "track":
-                    seen += Detections(pipeline, messages, np.flatnonzero(messages["reason"] == 0)[::stride]).read(200)
+                rows = np.flatnonzero(messages["reason"] == 0)[::stride]
+                if found := pipeline.kind.detections(messages, rows, pipeline.keys.names):
+                    seen += [each | {"pipeline": pipeline.name} for each in found(200)]
             if len(seen) > _DETECTIONS:
                 seen, stride = seen[::2], 2 * stride
     summary.conclude()

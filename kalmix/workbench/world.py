@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -75,9 +75,12 @@ class World:
         if scenario.pipeline:
             self._pipeline = Pipeline(scenario.pipeline, config.pipelines[scenario.pipeline])
             settings: Any = self._pipeline.config
-            if not isinstance(self._pipeline.estimator, Tracker) or settings.essence()["origin"] == "each track's own":
+            if settings.essence()["origin"] == "each track's own":
                 raise KalmixError("a scenario's positions are in metres, so a geodetic config needs an `origin`")
-            self._workspace, self._transmitters = self._pipeline.estimator.workspace(), settings.transmitters
+            self._workspace, self._transmitters = (
+                cast(Tracker, self._pipeline.estimator).workspace(),
+                settings.transmitters,
+            )
             self.waveforms = {
                 name: next(iter(each.waveforms)) for name, each in self._transmitters.items() if each.waveforms
             }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kalmix import Engine
-from kalmix.kinds import BUILDERS
+from kalmix.config.kinds import KINDS
 from tests.support import GPS, engine, feed_all, in_batches
 
 LAB = {"likelihood": {"on": {"yes": 0.6, "no": 0.4}, "off": {"yes": 0.4, "no": 0.6}}}
@@ -50,7 +50,7 @@ VARIANTS = {
 }
 
 
-@pytest.fixture(params=[*BUILDERS, *(f"{kind} in full" for kind in VARIANTS)])
+@pytest.fixture(params=[*KINDS, *(f"{kind} in full" for kind in VARIANTS)])
 def kind(request):
     return request.param
 

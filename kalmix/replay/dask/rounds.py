@@ -19,8 +19,6 @@ from kalmix.core.engine import Engine
 from kalmix.core.outcome import Outcome
 from kalmix.core.partitioning import Partitioning, ScannedError
 from kalmix.engine.stream.reasons import Reason
-from kalmix.engine.stream.stored import part
-from kalmix.engine.tracking.tracker import Tracker
 from kalmix.replay.dask import stages
 from kalmix.replay.dask.stages import Fate, Parcel, Report
 
@@ -123,7 +121,9 @@ class Replay:
             finishing = self._finish(writing)  # type: ignore[assignment]
         yield from finishing
         engine.tally.estimates = engine.seq
-        self._gather_figures()
+        for report in self._reports:
+            for name, totals in report.totals.items():
+                engine.tally.elsewhere[name] = engine.tally.elsewhere.get(name, 0) + totals
 
     def _finish(self, writing: list[tuple[_Reread, Any, Any]]) -> Iterator[Outcome]:
         engine = self._engine
@@ -140,16 +140,3 @@ class Replay:
                     outcome.estimates.append(replace(block, layout=engine.pipelines[block.pipeline].decisions.layout))
                 engine.count(outcome)
                 yield outcome
-
-    def _gather_figures(self) -> None:
-        """For the summary."""
-        for name, pipeline in self._engine.pipelines.items():
-            if pipeline.config.kind == "classifier":
-                owner = self._reports[self._partitioning.of(self._engine.config, name, "")]
-                if owner.snapshot:
-                    pipeline.restore(part(f"{name}/", owner.snapshot))
-            if isinstance(pipeline.estimator, Tracker):
-                fit = pipeline.estimator.sensor_rows()["fit"]
-                for report in (report for report in self._reports if report.snapshot):
-                    for figure in ("nis", "readings", "outliers"):
-                        fit[figure] += report.snapshot[f"{name}/sensors.{figure}"]

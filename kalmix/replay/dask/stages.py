@@ -20,7 +20,7 @@ from kalmix.config import Config
 from kalmix.core.engine import Engine, number
 from kalmix.core.partitioning import Partitioning, ScannedError
 from kalmix.engine.stream.estimates import Estimates, joined
-from kalmix.engine.stream.estimator import Snapshot
+from kalmix.engine.stream.estimator import Floats, Snapshot
 from kalmix.engine.stream.reasons import Reason
 from kalmix.intake.cells import NumberReader, TimeReader
 from kalmix.intake.plan import Plan
@@ -55,6 +55,7 @@ class Fate:
 @dataclass
 class Report:
     snapshot: Snapshot = field(default_factory=dict)
+    totals: dict[str, Floats] = field(default_factory=dict)  # by pipeline
     fates: list[list[Fate]] = field(default_factory=list)  # by piece and batch
     scanned: str | None = None  # a pipeline that should not have been split
 
@@ -131,6 +132,7 @@ def advance(config: Config, partitioning: Partitioning, index: int, state: Parce
         report.fates.append(fates)
         made.append(Parcel(blocks, sum(block.numbers.nbytes for own in blocks for block in own)))
     report.snapshot = engine.snapshot()
+    report.totals = {name: pipeline.kind.totals() for name, pipeline in engine.pipelines.items()}
     return [*made, Parcel(report)]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import workload
 from kalmix import Engine
-from kalmix.config import Config
+from kalmix.config import json_schema
 from kalmix.errors import KalmixError
 from kalmix.replay.command import Options, replay
 from kalmix.workbench.starter import starter
@@ -114,6 +114,6 @@ def test_the_published_schema_is_current_and_accepts_the_examples():
     import jsonschema
 
     schema = json.loads((ROOT / "kalmix.schema.json").read_text())
-    assert schema == Config.model_json_schema(), "run `kalmix schema > kalmix.schema.json`"
+    assert schema == json_schema(), "run `kalmix schema > kalmix.schema.json`"
     for path in (ROOT / "configs").glob("*.toml"):
         jsonschema.validate(tomllib.loads(path.read_text()), schema)
