@@ -12,6 +12,7 @@ import numpy as np
 from kalmix.engine.compiled.jit import inline, kernel, routine
 from kalmix.engine.compiled.struct import Memory, Ref
 from kalmix.engine.compiled.vectors import Vector, add, cross, dot, length, load, scale, store, subtract, unit
+from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking.spec import Earth, Point
 from kalmix.engine.tracking.table import FRAME
 
@@ -139,3 +140,17 @@ def frame_at(origin: Point) -> np.ndarray:
 def site_position(earth: Earth, origin: Point, site: Point) -> Point:
     """Where a latitude, longitude and height lies in the frame of an origin."""
     return _site_position(Memory(FRAME), earth.value, origin, site)
+
+
+@kernel
+def _map_positions(frame: Ref, centres: Floats, places: Floats, out: Floats) -> None:
+    for row in range(len(out)):
+        set_frame(frame, vertical_at(centres[row, 0], centres[row, 1]), 0.0)
+        out[row, 0], out[row, 1], _ = place(frame, Earth.MAP.value, vertical_at(places[row, 0], places[row, 1]), 0.0)[0]
+
+
+def on_map(centres: Floats, places: Floats) -> Floats:
+    """Rows of latitude and longitude in degrees, as metres east and north of one centre, or each of its own."""
+    centres, places = (np.radians(each, order="C") for each in np.broadcast_arrays(centres, places))
+    _map_positions(Memory(FRAME), centres, places, out := np.empty(places.shape))
+    return out

@@ -3,7 +3,6 @@
 import math
 
 _FOOT, _NAUTICAL_MILE, _MILE = 0.3048, 1852.0, 1609.344
-METRES_A_DEGREE = 111_195.0  # on a sphere, for rough work
 
 UNITS = {
     "length": {"m": 1.0, "km": 1e3, "cm": 1e-2, "mm": 1e-3, "ft": _FOOT, "NM": _NAUTICAL_MILE, "mi": _MILE},

@@ -12,9 +12,9 @@ from scipy.optimize import linear_sum_assignment
 from kalmix.adapters.formats.hints import Hints, plain_name
 from kalmix.adapters.formats.logs import read_log
 from kalmix.adapters.tables import Record, value_at
-from kalmix.config.units import METRES_A_DEGREE
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.stream.inbox import all_in_seconds
+from kalmix.engine.tracking.geodesy import on_map
 from kalmix.errors import KalmixError
 from kalmix.intake.cells import FLAG, NumberReader, TimeReader, as_text, without_point
 
@@ -67,12 +67,8 @@ class _Paths:
 
 def _positions(estimates: list[Record], truth: list[Record]) -> tuple[Floats, Floats, list[str]]:
     if "lat" in truth[0] and "x" not in truth[0]:  # on a local map, which suits one region
-        both = [_numbers(records, "lon", "lat") for records in (estimates, truth)]
-        centre = both[1][0]
-        ours, real = (
-            ((each - centre + 180) % 360 - 180) * [np.cos(np.radians(centre[1])), 1] * METRES_A_DEGREE for each in both
-        )
-        return ours, real, ["x", "y"]
+        ours, real = (_numbers(records, "lat", "lon") for records in (estimates, truth))
+        return on_map(real[0], ours), on_map(real[0], real), ["x", "y"]
     axes = [axis for axis in "xyz" if axis in truth[0] and np.isfinite(_numbers(estimates[:1], axis)).all()]
     return _numbers(estimates, *axes), _numbers(truth, *axes), axes
 

@@ -11,7 +11,9 @@ import orjson
 from kalmix.adapters.formats.hints import Hints, plain_name
 from kalmix.adapters.formats.logs import format_of, read_log
 from kalmix.adapters.tables import Record, value_at
-from kalmix.config.units import METRES_A_DEGREE, units_of
+from kalmix.config.units import units_of
+from kalmix.engine.stream.inbox import all_in_seconds
+from kalmix.engine.tracking.geodesy import on_map
 from kalmix.errors import KalmixError
 from kalmix.intake.cells import FLAG, NumberReader, TimeReader, as_text
 
@@ -93,8 +95,6 @@ class _Guess:
 
     def speeds(self, axes: list[str]) -> np.ndarray:
         """From the positions, for each row that follows another of its key; else NaN."""
-        from kalmix.engine.stream.inbox import all_in_seconds
-
         times = (
             all_in_seconds(self.numbers("time"))
             if "time" in self.fields
@@ -102,7 +102,8 @@ class _Guess:
         )
         x, y = self.numbers(axes[0]), self.numbers(axes[1]) if axes[1] in self.fields else np.zeros(len(times))
         if axes[0] == "lat":
-            x, y = METRES_A_DEGREE * y * np.cos(np.radians(np.nanmedian(x))), METRES_A_DEGREE * x
+            places = np.column_stack([x, y])
+            x, y = on_map(places[np.isfinite(x + y).argmax()], places).T
         elif axes[0] == "range":
             x, y = x * np.sin(np.radians(y)), x * np.cos(np.radians(y))
         speeds = np.full(len(times), np.nan)

@@ -13,16 +13,17 @@ import numpy as np
 from kalmix.adapters.tables import Record
 from kalmix.config import Config
 from kalmix.config.hypothesis import HypothesisPipeline
-from kalmix.config.units import METRES_A_DEGREE
 from kalmix.core.pipeline import Pipeline
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking import spec
+from kalmix.engine.tracking.geodesy import on_map
 from kalmix.engine.tracking.tracker import Tracker
 from kalmix.errors import KalmixError
 from kalmix.intake.cells import NumberReader
 from kalmix.workbench.scenario import Leg, Scenario, Schedule, Target
 
 _STEP = 0.25  # seconds, at most, for integrating an accelerating turn
+_NUDGE = 1e-4  # degrees, over which the length of one is measured
 _CLUTTER_MARGIN = 150.0  # sigmas beyond the targets over which clutter is spread
 
 
@@ -120,12 +121,13 @@ class World:
             else:
                 layout: Any = self._pipeline.estimator.layout
                 values = truth.rows[:, layout["vz" if quantity.name == "vertical_rate" else quantity.name]]
-                if quantity.code in (spec.LAT, spec.LON):
-                    sigma = math.sqrt(settings["variances"][index]) / METRES_A_DEGREE
-                narrowing = np.cos(np.radians(truth.rows[:, layout["lat"]])) if quantity.code == spec.LON else 1.0
-                values = values + sigma / narrowing * rng.normal(size=len(values))
+                if quantity.code in (spec.LAT, spec.LON):  # whose sigma is in metres
+                    places = truth.rows[:, [layout["lat"], layout["lon"]]]
+                    metres = np.hypot(*on_map(places, places + _NUDGE * np.eye(2)[quantity.code - spec.LAT]).T)
+                    sigma = math.sqrt(settings["variances"][index]) * _NUDGE / metres
+                values = values + sigma * rng.normal(size=len(values))
             if false:
-                low, high = values.min() - _CLUTTER_MARGIN * sigma, values.max() + _CLUTTER_MARGIN * sigma
+                low, high = (values - _CLUTTER_MARGIN * sigma).min(), (values + _CLUTTER_MARGIN * sigma).max()
                 values = np.append(values, rng.uniform(max(low, quantity.low), min(high, quantity.high), false))
             values = values + reader.bias
             found[column.name] = ((90 - values) if reader.anticlockwise else values) / reader.scale
