@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kalmix.engine.compiled.jit import inline
-from kalmix.engine.compiled.lanes import Number, anywhere, where
-from kalmix.engine.compiled.struct import FLOAT, Dtype, Ref, array, struct
+from kalmix.engine.compiled.lanes import Lanes, Number, anywhere, where
+from kalmix.engine.compiled.struct import Dtype, Matrix, Struct, sized
 from kalmix.engine.stream.estimator import Floats
 
 _TAYLOR_TERMS = 9
@@ -40,7 +40,7 @@ class Switching:
         return cls((np.array(prior) / sum(prior) - np.eye(len(prior))) * np.log(2) / half_life)
 
     def write(self, fields: Any) -> None:
-        """Fill a struct of `switching_dtype`, or a mapping with the same names."""
+        """Fill a `Transitions`, or a mapping with the same names."""
         fields["generator"], fields["rate"] = self.generator, -self.generator.diagonal().min()
         fields["interval"], fields["matrix"] = (
             self.interval,
@@ -71,13 +71,24 @@ def _nearest_rates(row: Floats, own: int) -> Floats:
         free &= ~negative
 
 
-def switching_dtype(count: int, number: Dtype) -> Dtype:
-    square, given = array(number, count, count), array(FLOAT, count, count)
-    return struct(p=square, base=square, product=square, generator=given, matrix=given, rate=FLOAT, interval=FLOAT)
+class Transitions(Struct):
+    """A `Switching` as a kernel sees it, with room to work."""
+
+    p: Matrix[Lanes] = sized("modes", "modes")
+    base: Matrix[Lanes] = sized("modes", "modes")
+    product: Matrix[Lanes] = sized("modes", "modes")
+    generator: Matrix[float] = sized("modes", "modes")
+    matrix: Matrix[float] = sized("modes", "modes")
+    rate: float  # the fastest at which any mode is left
+    interval: float
+
+
+def switching_dtype(count: int, _: Dtype) -> Dtype:
+    return Transitions.dtype(modes=count)
 
 
 @inline
-def _multiply(chain: Ref, left: Ref, right: Ref, count: int) -> None:
+def _multiply(chain: Transitions, left: Matrix[Number], right: Matrix[Number], count: int) -> None:
     for i in range(count):
         for j in range(count):
             total = left[i, 0] * right[0, j]
@@ -87,7 +98,7 @@ def _multiply(chain: Ref, left: Ref, right: Ref, count: int) -> None:
 
 
 @inline
-def transition(chain: Ref, dt: Number, count: int) -> None:
+def transition(chain: Transitions, dt: Number, count: int) -> None:
     """Set `chain.p[l, m]`, the chance of going from mode l to m in dt: a short step raised to a power."""
     multiple = np.floor(dt / chain.interval + 0.5)
     whole = abs(dt - multiple * chain.interval) <= _TIME_SLACK  # never, with no interval

@@ -4,18 +4,18 @@ import math
 
 from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.lanes import Number
-from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.compiled.struct import Array
 
 type Vector = tuple[Number, Number, Number]
 
 
 @inline
-def load(source: Ref) -> Vector:
+def load(source: Array[Number]) -> Vector:
     return source[0], source[1], source[2]
 
 
 @inline
-def store(target: Ref, a: Vector) -> None:
+def store(target: Array[Number], a: Vector) -> None:
     target[0], target[1], target[2] = a
 
 

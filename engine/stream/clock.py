@@ -7,38 +7,55 @@ that the messages agree on. It follows small steps at once, and a leap only when
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.struct import FLOAT, INT, Ref, struct
-from kalmix.engine.stream.history import NONE, place_of, reaches
+from kalmix.engine.compiled.struct import Struct
+from kalmix.engine.stream.history import NONE, Chain, History, place_of, reaches
+from kalmix.engine.stream.inbox import Message
+from kalmix.engine.stream.silence import Queue
 
-CLOCK = struct(
-    elapsed=FLOAT,
-    now=FLOAT,
-    near=FLOAT,  # a larger step is a leap
-    pause=FLOAT,  # the longest recent step
-    steady=INT,  # messages near `now` since it last leapt
-    run_count=INT,  # the present run of messages far from `now`
-    run_sensor=INT,
-    run_first=FLOAT,
-    run_last=FLOAT,
-)
 _CONFIRMATIONS = 3
 _UNSET_CLOCK = 1e9  # a clock that was never set counts from 1970 or 2000
 
 
+class Clock(Struct):
+    elapsed: float
+    now: float
+    near: float  # a larger step is a leap
+    pause: float  # the longest recent step
+    steady: int  # messages near `now` since it last leapt
+    run_count: int  # the present run of messages far from `now`
+    run_sensor: int
+    run_first: float
+    run_last: float
+
+
+class Timing(Struct):
+    clock: Clock
+    queue: Queue
+
+
+class TimedHistory(History):
+    """What every kind's table begins with."""
+
+    timing: Timing
+
+
+CLOCK = Clock.dtype()
+
+
 @inline
-def _move(clock: Ref, message: Ref, time: float) -> None:
+def _move(clock: Clock, message: Message, time: float) -> None:
     if math.isnan(message.arrival):
         clock.elapsed += max(time - clock.now, 0.0)
     clock.now = time
 
 
 @inline
-def agrees(clock: Ref, time: float) -> bool:
-    return bool(abs(time - clock.now) <= clock.near)
+def agrees(clock: Clock, time: float) -> bool:
+    return abs(time - clock.now) <= clock.near
 
 
 @inline
-def observe(clock: Ref, message: Ref) -> None:
+def observe(clock: Clock, message: Message) -> None:
     time = message.time
     if math.isnan(clock.now):
         clock.now = time
@@ -61,7 +78,7 @@ def observe(clock: Ref, message: Ref) -> None:
 
 
 @routine
-def exposes_wild_head(table: Ref, chain: Ref, message: Ref) -> bool:
+def exposes_wild_head(table: TimedHistory, chain: Chain, message: Message) -> bool:
     """Whether a message that seems too late shows, rather, that its key was dragged ahead."""
     near = table.timing.clock.near
     head = table.nodes[chain.head]
@@ -72,7 +89,7 @@ def exposes_wild_head(table: Ref, chain: Ref, message: Ref) -> bool:
     before = place_of(table, chain, message.time)
     if before == NONE:  # a key of one message has no better claim than this one
         unset = message.time < _UNSET_CLOCK <= head.time < 2e9
-        return bool(chain.count == 1 and head.time - message.time > near and not unset)
+        return chain.count == 1 and head.time - message.time > near and not unset
     node = table.nodes[before]
     resumes = 0.0 < message.time - node.time <= near < table.nodes[node.next].time - message.time
-    return bool(resumes and reaches(table, chain, message.time))
+    return resumes and reaches(table, chain, message.time)

@@ -9,31 +9,66 @@ costs no copy and no delay.
 import math
 
 from kalmix.engine.compiled.jit import inline
-from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Memory, Ref, array, rows_of, struct
+from kalmix.engine.compiled.struct import Array, Dtype, Memory, Rows, Struct, rows_of, sized
+from kalmix.engine.stream.inbox import Message
 
 NONE = 0  # row 0 of each pool is never handed out, so zeroed memory is an empty history
 MOST_NODES = 4096  # of one key; beyond it the rewind reaches back less than `lateness`
 _CHECKPOINT_NODES = 64
 _POOLS = {"nodes": "node_pool", "states": "state_pool"}
 
-POOL = struct(top=INT, free=INT)
-CHAIN = struct(first=INT, head=INT, base=INT, next_base=INT, count=INT, unmarked=INT, marked_at=FLOAT)
+
+class Chain(Struct):
+    """One key's list of nodes."""
+
+    first: int
+    head: int
+    base: int
+    next_base: int  # the checkpoint after the base
+    count: int
+    unmarked: int  # nodes since the last checkpoint
+    marked_at: float  # and its time
+
+
+class Node(Struct):
+    time: float
+    sensor: int
+    sensor_stop: int
+    readings: int
+    state: int
+    previous: int
+    next: int
+    values: Array[float] = sized("columns")
+
+
+class State(Struct):
+    """What every kind's state begins with."""
+
+    window: int  # how many messages it still needs kept; in a free row, the next free one
+
+
+class Pool(Struct):
+    top: int
+    free: int
+
+
+class History(Struct):
+    nodes: Rows[Node]
+    states: Rows[State]
+    node_pool: Pool
+    state_pool: Pool
+    lateness: float
+
+
+CHAIN = Chain.dtype()
 
 
 def node_dtype(columns: int) -> Dtype:
-    links = {"state": INT, "previous": INT, "next": INT}
-    return struct(time=FLOAT, sensor=INT, sensor_stop=INT, readings=INT, **links, values=array(FLOAT, columns))
+    return Node.dtype(columns=columns)
 
 
 def history_fields(state: Dtype) -> dict[str, Dtype]:
-    """For the struct that these functions take. A state's `window` is how many messages it still needs kept."""
-    return {
-        "nodes": rows_of(node_dtype(0)),
-        "states": rows_of(state),
-        "node_pool": POOL,
-        "state_pool": POOL,
-        "lateness": FLOAT,
-    }
+    return {name: History.dtype()[name] for name in History.__annotations__} | {"states": rows_of(state)}
 
 
 def reserve_history(table: Memory, messages: int) -> None:
@@ -43,17 +78,17 @@ def reserve_history(table: Memory, messages: int) -> None:
 
 
 @inline
-def _take_state(table: Ref) -> int:
-    state: int = table.state_pool.free
+def _take_state(table: History) -> int:
+    state = table.state_pool.free
     if state == NONE:
         table.state_pool.top += 1
-        return int(table.state_pool.top)
+        return table.state_pool.top
     table.state_pool.free = table.states[state].window
     return state
 
 
 @inline
-def _release_state(table: Ref, node: Ref) -> None:
+def _release_state(table: History, node: Node) -> None:
     if node.state != NONE:
         table.states[node.state].window = table.state_pool.free
         table.state_pool.free = node.state
@@ -61,7 +96,7 @@ def _release_state(table: Ref, node: Ref) -> None:
 
 
 @inline
-def _release(table: Ref, chain: Ref, index: int) -> None:
+def _release(table: History, chain: Chain, index: int) -> None:
     _release_state(table, table.nodes[index])
     table.nodes[index].next = table.node_pool.free
     table.node_pool.free = index
@@ -69,9 +104,9 @@ def _release(table: Ref, chain: Ref, index: int) -> None:
 
 
 @inline
-def insert(table: Ref, chain: Ref, after: int, message: Ref, columns: int) -> int:
+def insert(table: History, chain: Chain, after: int, message: Message, columns: int) -> int:
     """Link a copy of the message in after a node, or first of all."""
-    index: int = table.node_pool.free
+    index = table.node_pool.free
     if index == NONE:
         table.node_pool.top += 1
         index = table.node_pool.top
@@ -96,7 +131,7 @@ def insert(table: Ref, chain: Ref, after: int, message: Ref, columns: int) -> in
 
 
 @inline
-def _first_checkpoint(table: Ref, chain: Ref, index: int) -> int:
+def _first_checkpoint(table: History, chain: Chain, index: int) -> int:
     while index != NONE and index != chain.head:
         if table.nodes[index].state != NONE:
             return index
@@ -105,7 +140,7 @@ def _first_checkpoint(table: Ref, chain: Ref, index: int) -> int:
 
 
 @inline
-def _drop_before(table: Ref, chain: Ref, keep: int) -> None:
+def _drop_before(table: History, chain: Chain, keep: int) -> None:
     while chain.first != keep:
         index, chain.first = chain.first, table.nodes[chain.first].next
         _release(table, chain, index)
@@ -113,7 +148,7 @@ def _drop_before(table: Ref, chain: Ref, keep: int) -> None:
 
 
 @inline
-def _advance_base(table: Ref, chain: Ref) -> None:
+def _advance_base(table: History, chain: Chain) -> None:
     if chain.base != NONE:
         _release_state(table, table.nodes[chain.base])
     keep = chain.base = chain.next_base
@@ -129,14 +164,14 @@ def _advance_base(table: Ref, chain: Ref) -> None:
 
 
 @inline
-def adopt_head(table: Ref, chain: Ref) -> int:
+def adopt_head(table: History, chain: Chain) -> int:
     """Give a newly appended head its state, and drop what is now too old. Returns the state that it follows."""
     head = table.nodes[chain.head]
     if head.previous == NONE:
         head.state, chain.marked_at, chain.unmarked = _take_state(table), head.time, 0
         return NONE
     before = table.nodes[head.previous]
-    source: int = before.state
+    source = before.state
     chain.unmarked += 1
     is_base = head.previous == chain.base
     if not is_base and before.time - chain.marked_at < table.lateness and chain.unmarked < _CHECKPOINT_NODES:
@@ -153,22 +188,22 @@ def adopt_head(table: Ref, chain: Ref) -> int:
 
 
 @inline
-def place_of(table: Ref, chain: Ref, time: float) -> int:
+def place_of(table: History, chain: Chain, time: float) -> int:
     """The last node that is not after `time`."""
-    index: int = chain.head
+    index = chain.head
     while index != NONE and table.nodes[index].time > time:
         index = table.nodes[index].previous
     return index
 
 
 @inline
-def reaches(table: Ref, chain: Ref, time: float) -> bool:
+def reaches(table: History, chain: Chain, time: float) -> bool:
     """Whether the history can be replayed from before `time`."""
-    return bool(chain.count < 2 * MOST_NODES and (chain.base == NONE or table.nodes[chain.base].time <= time))
+    return chain.count < 2 * MOST_NODES and (chain.base == NONE or table.nodes[chain.base].time <= time)
 
 
 @inline
-def rewind(table: Ref, chain: Ref, index: int) -> tuple[int, int]:
+def rewind(table: History, chain: Chain, index: int) -> tuple[int, int]:
     """To replay through a node: the node to begin with, and the state before it."""
     while table.nodes[index].previous != NONE:
         before = table.nodes[index].previous
@@ -179,7 +214,7 @@ def rewind(table: Ref, chain: Ref, index: int) -> tuple[int, int]:
 
 
 @inline
-def supersede(table: Ref, chain: Ref) -> int:
+def supersede(table: History, chain: Chain) -> int:
     """In place of `adopt_head` where order does not matter: the head takes the state, and nothing else is kept."""
     head = table.nodes[chain.head]
     if head.previous == NONE:
@@ -188,11 +223,11 @@ def supersede(table: Ref, chain: Ref) -> int:
     head.state, table.nodes[head.previous].state = table.nodes[head.previous].state, NONE
     _drop_before(table, chain, chain.head)
     chain.base, chain.next_base = chain.head, NONE
-    return int(head.state)
+    return head.state
 
 
 @inline
-def keep_only_head(table: Ref, chain: Ref, columns: int) -> None:
+def keep_only_head(table: History, chain: Chain, columns: int) -> None:
     """Forget the messages and keep the state that they led to."""
     _drop_before(table, chain, chain.head)
     head = table.nodes[chain.head]
@@ -203,7 +238,7 @@ def keep_only_head(table: Ref, chain: Ref, columns: int) -> None:
 
 
 @inline
-def cut_after(table: Ref, chain: Ref, index: int) -> None:
+def cut_after(table: History, chain: Chain, index: int) -> None:
     """Drop every node after this one, which may be none. The new head's state must then be replayed."""
     while chain.head != index:
         dropped, chain.head = chain.head, table.nodes[chain.head].previous

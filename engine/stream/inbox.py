@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.engine.compiled.jit import Direct, inline, kernel
-from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Memory, Ref, array, rows_of, struct
+from kalmix.engine.compiled.struct import Array, Memory, Rows, Struct, sized
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.stream.reasons import Reason
 
@@ -23,22 +23,21 @@ _TILE = 64  # messages filled at a time, which stay in the nearest cache
 _LATEST_SECONDS = 1e11  # the year 5138: a larger time can only be in ms, us or ns
 
 
-def message_dtype(columns: int) -> Dtype:
-    """One message. In `values`, NaN is an absent quantity and infinity one that could not be read."""
-    return struct(
-        time=FLOAT,
-        arrival=FLOAT,  # NaN unless live
-        slot=INT,  # of its key
-        sensor=INT,  # the sensors that it speaks for are range(sensor, sensor_stop)
-        sensor_stop=INT,
-        readings=INT,
-        is_scan=INT,  # its detections are in the inbox's `scans`
-        twin=INT,  # how many rows back the last message with the same id is, or 0
-        reason=INT,
-        disordered=INT,  # it is further behind its key than `lateness`, and order matters
-        culprit=INT,  # the column that it was rejected for
-        values=array(FLOAT, columns),
-    )
+class Message(Struct):
+    """In `values`, NaN is an absent quantity and infinity one that could not be read."""
+
+    time: float
+    arrival: float  # NaN unless live
+    slot: int  # of its key
+    sensor: int  # the sensors that it speaks for are range(sensor, sensor_stop)
+    sensor_stop: int
+    readings: int
+    is_scan: int  # its detections are in the inbox's `scans`
+    twin: int  # how many rows back the last message with the same id is, or 0
+    reason: int
+    disordered: int  # it is further behind its key than `lateness`, and order matters
+    culprit: int  # the column that it was rejected for
+    values: Array[float] = sized("columns")
 
 
 @dataclass(frozen=True)
@@ -53,37 +52,45 @@ class Field:
     contested: bool = False  # another sensor reads the same name
 
 
-_FIELD = struct(quantity=INT, column=INT, low=FLOAT, high=FLOAT, is_reading=INT, contested=INT)
+class _Field(Struct):
+    quantity: int
+    column: int
+    low: float
+    high: float
+    is_reading: int
+    contested: int
 
 
-def _sensor_dtype(fields: int) -> Dtype:
-    return struct(count=INT, fields=array(_FIELD, fields))
+class SensorFields(Struct):
+    count: int
+    fields: Array[_Field] = sized("fields")
 
 
-_INBOX = struct(
-    messages=rows_of(message_dtype(0)),
-    count=INT,
-    columns=INT,
-    sensors=rows_of(_sensor_dtype(0)),
-    sensor_count=INT,
-    guess_time_unit=INT,
-    needs_time=INT,
-    untimed=INT,  # messages so far, while none has had a time
-    last_time=FLOAT,
-    staged=rows_of(array(FLOAT, 0)),  # a row for each of `_ENVELOPE`, and then for each column
-)
+class Batch(Struct):
+    """The inbox as a kernel sees it."""
+
+    messages: Rows[Message]
+    count: int
+    columns: int
+    sensors: Rows[SensorFields]
+    sensor_count: int
+    guess_time_unit: int
+    needs_time: int
+    untimed: int  # messages so far, while none has had a time
+    last_time: float
+    staged: Rows[Array[float]]  # a row for each of `_ENVELOPE`, and then for each column
 
 
 class Inbox:
     def __init__(self, sensors: Sequence[Sequence[Field]], columns: int, guess_time_unit: bool, needs_time: bool):
-        rows = np.zeros(len(sensors), _sensor_dtype(max(MOST_FIELDS, *map(len, sensors))))
+        rows = np.zeros(len(sensors), SensorFields.dtype(fields=max(MOST_FIELDS, *map(len, sensors))))
         for row, fields in zip(rows, sensors, strict=True):
             row["count"] = len(fields)
             row["fields"][: len(fields)] = [tuple(vars(field).values()) for field in fields]
         self.columns = columns
-        self.memory = memory = Memory(_INBOX)
+        self.memory = memory = Memory(Batch.dtype())
         memory.bind("sensors", rows)
-        memory.bind("messages", np.zeros(1, message_dtype(columns)))
+        memory.bind("messages", np.zeros(1, Message.dtype(columns=columns)))
         memory.bind("staged", np.zeros((len(_ENVELOPE) + columns, 1)))
         self._given = np.zeros(len(_ENVELOPE) + columns, bool)
         self._count, self._screen, self._fill = memory.word("count"), Direct(_screen), Direct(_fill)
@@ -146,7 +153,7 @@ class Inbox:
 
 
 @kernel
-def _fill(inbox: Ref, given: NDArray[np.bool_]) -> bool:
+def _fill(inbox: Batch, given: NDArray[np.bool_]) -> bool:
     staged, unread = inbox.staged, False
     for first in range(0, inbox.count, _TILE):
         stop = min(first + _TILE, inbox.count)
@@ -165,24 +172,24 @@ def _fill(inbox: Ref, given: NDArray[np.bool_]) -> bool:
 
 
 @inline
-def value_of(inbox: Ref, values: Ref, sensor: int, quantity: int) -> float:
+def value_of(inbox: Batch, values: Array[float], sensor: int, quantity: int) -> float:
     """NaN where the sensor or the message lacks it."""
     known = inbox.sensors[sensor]
     for index in range(known.count):
         if known.fields[index].quantity == quantity:
-            return float(values[known.fields[index].column])
+            return values[known.fields[index].column]
     return math.nan
 
 
 @inline
-def is_new(inbox: Ref, row: int) -> bool:
+def is_new(inbox: Batch, row: int) -> bool:
     """Whether an estimator should look at this message. An id is spent only by a message that was counted."""
     message = inbox.messages[row]
     if message.twin:
         twin = inbox.messages[row - message.twin].reason
         if twin == Reason.ACCEPTED or twin == Reason.DUPLICATE or twin == Reason.ELSEWHERE:
             message.reason = Reason.DUPLICATE.value
-    return bool(message.reason == Reason.ACCEPTED)
+    return message.reason == Reason.ACCEPTED
 
 
 @inline
@@ -207,7 +214,7 @@ def all_in_seconds(times: Floats) -> Floats:
 
 
 @inline
-def _settle_time(inbox: Ref, message: Ref) -> Reason:
+def _settle_time(inbox: Batch, message: Message) -> Reason:
     if not math.isnan(message.time):
         if inbox.guess_time_unit:
             message.time = _in_seconds(message.time)
@@ -227,7 +234,7 @@ def _settle_time(inbox: Ref, message: Ref) -> Reason:
 
 
 @inline
-def _claim(inbox: Ref, message: Ref) -> Reason:
+def _claim(inbox: Batch, message: Message) -> Reason:
     named = message.sensor != ANY_SENSOR
     first, stop = (message.sensor, message.sensor + 1) if named else (0, inbox.sensor_count)
     message.sensor, message.sensor_stop, message.readings = first, first + 1, 0
@@ -252,7 +259,7 @@ def _claim(inbox: Ref, message: Ref) -> Reason:
 
 
 @kernel
-def _screen(inbox: Ref) -> None:
+def _screen(inbox: Batch) -> None:
     for row in range(inbox.count):
         message = inbox.messages[row]
         message.culprit, message.twin, message.disordered = NO_COLUMN, 0, 0

@@ -1,16 +1,34 @@
 """Keys in order of when they were last heard, so that the silent ones are found without a search."""
 
 from kalmix.engine.compiled.jit import inline
-from kalmix.engine.compiled.struct import FLOAT, INT, Ref, struct
+from kalmix.engine.compiled.struct import Rows, Struct
 
 NO_SLOT = -1
-QUEUE = struct(oldest=INT, newest=INT, cursor=INT, length=INT)  # the cursor is the first key not yet marked off
-LINKS = {"heard": FLOAT, "older": INT, "newer": INT, "listed": INT}  # the fields that a key's record needs
 EMPTY = (NO_SLOT, NO_SLOT, NO_SLOT, 0)
 
 
+class Queue(Struct):
+    oldest: int
+    newest: int
+    cursor: int  # the first key whose silence is not yet announced
+    length: int
+
+
+class Links(Struct):
+    """What a key's record needs to be in the queue."""
+
+    heard: float
+    older: int
+    newer: int
+    listed: int
+
+
+QUEUE = Queue.dtype()
+LINKS = {name: Links.dtype()[name] for name in Links.__annotations__}
+
+
 @inline
-def remove(queue: Ref, keys: Ref, slot: int) -> None:
+def remove(queue: Queue, keys: Rows[Links], slot: int) -> None:
     key = keys[slot]
     if not key.listed:
         return
@@ -29,7 +47,7 @@ def remove(queue: Ref, keys: Ref, slot: int) -> None:
 
 
 @inline
-def hear(queue: Ref, keys: Ref, slot: int, when: float) -> None:
+def hear(queue: Queue, keys: Rows[Links], slot: int, when: float) -> None:
     """Move a key, or add it, to the recent end."""
     remove(queue, keys, slot)
     key = keys[slot]
