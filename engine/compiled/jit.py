@@ -105,8 +105,8 @@ def announce_compiling(say: Callable[[], object]) -> None:
     event.register("numba:compile", Once())
 
 
-def kernel[Function: Callable[..., Any]](function: Function) -> Function:
-    """An entry point that Python calls."""
+def kernel[Result](function: Callable[..., Result]) -> Callable[..., Result]:
+    """An entry point that Python calls, with a `Memory` for each struct."""
     return _cached(function, {**_OPTIONS, "no_cfunc_wrapper": True})
 
 

@@ -1,34 +1,35 @@
-"""Take messages in order, and deal those of different tracks into lanes."""
+"""Take messages in order, and give those of different tracks a lane each."""
 
 import math
 
 from kalmix.engine.compiled.jit import inline, kernel, routine
 from kalmix.engine.compiled.lanes import WIDTH
 from kalmix.engine.compiled.memory import prefetch
-from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.stream import history, silence
 from kalmix.engine.stream.clock import exposes_wild_head, observe
 from kalmix.engine.stream.history import NONE
-from kalmix.engine.stream.inbox import FOREIGN, is_new
+from kalmix.engine.stream.inbox import FOREIGN, Batch, Message, is_new
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.silence import NO_SLOT
+from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.management.admission import check_sensors, is_repeat, note_places, runs_ahead
 from kalmix.engine.tracking.report import OUTLIER
 from kalmix.engine.tracking.requests import run_requests
 from kalmix.engine.tracking.spec import COASTING, ENDED
 from kalmix.engine.tracking.step import step
+from kalmix.engine.tracking.table import Job, TrackTable
 
 _SPARE_STATE = 1  # takes a prediction that is published but not kept
 
 
 @inline
-def _flush(bank: Ref, table: Ref, inbox: Ref) -> None:
+def _flush(bank: Bank, table: TrackTable, inbox: Batch) -> None:
     if table.job_count:
         step(bank, table, inbox)
 
 
 @inline
-def _queue(table: Ref, slot: int, node: int, source: int, target: int, row: int) -> Ref:
+def _queue(table: TrackTable, slot: int, node: int, source: int, target: int, row: int) -> Job:
     """Give a job the next lane. It is to publish an estimate unless `row` is negative."""
     job = table.jobs[table.job_count]
     table.job_count += 1
@@ -45,7 +46,7 @@ def _queue(table: Ref, slot: int, node: int, source: int, target: int, row: int)
 
 
 @routine
-def _announce(bank: Ref, table: Ref, inbox: Ref, slot: int, status: int, row: int, silent_for: float) -> None:
+def _announce(bank: Bank, table: TrackTable, inbox: Batch, slot: int, status: int, row: int, silent_for: float) -> None:
     """Publish a silent track's prediction for the moment that it began to coast, or ended."""
     _flush(bank, table, inbox)
     track = table.tracks[slot]
@@ -56,7 +57,7 @@ def _announce(bank: Ref, table: Ref, inbox: Ref, slot: int, status: int, row: in
 
 
 @inline
-def _drop(table: Ref, slot: int) -> None:
+def _drop(table: TrackTable, slot: int) -> None:
     silence.remove(table.timing.queue, table.tracks, slot)
     history.cut_after(table, table.tracks[slot].chain, NONE)
     table.dropped[table.dropped_count] = slot
@@ -64,7 +65,7 @@ def _drop(table: Ref, slot: int) -> None:
 
 
 @routine
-def _expire(bank: Ref, table: Ref, inbox: Ref, live: bool, row: int) -> None:
+def _expire(bank: Bank, table: TrackTable, inbox: Batch, live: bool, row: int) -> None:
     queue, clock = table.timing.queue, table.timing.clock
     while True:
         if queue.oldest != NO_SLOT and clock.elapsed - table.tracks[queue.oldest].heard > table.end_after:
@@ -74,9 +75,7 @@ def _expire(bank: Ref, table: Ref, inbox: Ref, live: bool, row: int) -> None:
         else:
             return
         if not live and -clock.near <= clock.now - table.tracks[slot].read < limit - 1e-3:
-            silence.hear(
-                table.timing.queue, table.tracks, slot, table.timing.clock.elapsed
-            )  # the clock has just leapt to where this track already was
+            silence.hear(queue, table.tracks, slot, clock.elapsed)  # the clock has just leapt to this track's time
             continue
         _announce(bank, table, inbox, slot, status, row, limit)
         if status == ENDED:
@@ -86,7 +85,7 @@ def _expire(bank: Ref, table: Ref, inbox: Ref, live: bool, row: int) -> None:
 
 
 @routine
-def _replay(bank: Ref, table: Ref, inbox: Ref, slot: int, changed: int, row: int) -> None:
+def _replay(bank: Bank, table: TrackTable, inbox: Batch, slot: int, changed: int, row: int) -> None:
     """Work a track's states out again from a node on, and publish the newest unless `row` is negative."""
     chain = table.tracks[slot].chain
     node, source = history.rewind(table, chain, changed)
@@ -103,7 +102,7 @@ def _replay(bank: Ref, table: Ref, inbox: Ref, slot: int, changed: int, row: int
 
 
 @inline
-def _take_back(bank: Ref, table: Ref, inbox: Ref, slot: int, message: Ref) -> None:
+def _take_back(bank: Bank, table: TrackTable, inbox: Batch, slot: int, message: Message) -> None:
     """Undo the messages that a wild clock put after this one."""
     track = table.tracks[slot]
     chain, head = track.chain, table.nodes[track.chain.head]
@@ -118,7 +117,7 @@ def _take_back(bank: Ref, table: Ref, inbox: Ref, slot: int, message: Ref) -> No
 
 
 @inline
-def _take(bank: Ref, table: Ref, inbox: Ref, row: int) -> Reason:
+def _take(bank: Bank, table: TrackTable, inbox: Batch, row: int) -> Reason:
     message = inbox.messages[row]
     reason = check_sensors(table, inbox, message)
     if reason != Reason.ACCEPTED:
@@ -173,7 +172,7 @@ def _take(bank: Ref, table: Ref, inbox: Ref, row: int) -> Reason:
 
 
 @kernel
-def advance(bank: Ref, table: Ref, inbox: Ref, first: int, stop: int, ticked: float, ending: int) -> int:
+def advance(bank: Bank, table: TrackTable, inbox: Batch, first: int, stop: int, ticked: float, ending: int) -> int:
     """End a track, let seconds of live time pass, and take messages, each if asked.
 
     Returns the row to go on from. That is before `stop` after a scan, or when unlabelled tracks are due to be lost.

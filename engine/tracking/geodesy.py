@@ -10,12 +10,13 @@ import math
 import numpy as np
 
 from kalmix.engine.compiled.jit import inline, kernel, routine
-from kalmix.engine.compiled.struct import Memory, Ref
+from kalmix.engine.compiled.struct import Memory
 from kalmix.engine.compiled.vectors import Vector, add, cross, dot, length, load, scale, store, subtract, unit
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking.spec import Earth, Point
-from kalmix.engine.tracking.table import FRAME
+from kalmix.engine.tracking.table import Frame
 
+_FRAME = Frame.dtype()
 _EQUATOR = 6378137.0
 _POLE = 6356752.314245179
 _ECCENTRICITY2 = 1.0 - (_POLE / _EQUATOR) ** 2
@@ -37,10 +38,17 @@ def east_at(up: Vector) -> Vector:
 
 
 @inline
-def set_frame(frame: Ref, up: Vector, height: float) -> None:
+def set_frame(frame: Frame, up: Vector, height: float) -> None:
     store(frame.up, up)
     store(frame.east, east_at(up))
     frame.height = height
+
+
+@inline
+def copy_frame(source: Frame, target: Frame) -> None:
+    store(target.up, load(source.up))
+    store(target.east, load(source.east))
+    target.height = source.height
 
 
 @inline
@@ -57,25 +65,25 @@ def _earth_centred(up: Vector, height: float) -> Vector:
 
 
 @inline
-def _into(frame: Ref, a: Vector) -> Vector:
+def _into(frame: Frame, a: Vector) -> Vector:
     up, east = load(frame.up), load(frame.east)
     return dot(a, east), dot(a, cross(up, east)), dot(a, up)
 
 
 @inline
-def _out_of(frame: Ref, a: Vector) -> Vector:
+def _out_of(frame: Frame, a: Vector) -> Vector:
     up, east = load(frame.up), load(frame.east)
     return add(add(scale(east, a[0]), scale(cross(up, east), a[1])), scale(up, a[2]))
 
 
 @inline
-def _depth(frame: Ref) -> float:
+def _depth(frame: Frame) -> float:
     """How far below the map its point of projection lies: at the far side of the earth."""
-    return float(2.0 * (_EQUATOR + frame.height))
+    return 2.0 * (_EQUATOR + frame.height)
 
 
 @routine
-def place(frame: Ref, earth: int, up: Vector, height: float) -> tuple[Vector, Vector, Vector, float]:
+def place(frame: Frame, earth: int, up: Vector, height: float) -> tuple[Vector, Vector, Vector, float]:
     """A place in the frame: its position, its own east and up, and the map's scale there."""
     east = _into(frame, east_at(up))
     if earth == Earth.TANGENT:
@@ -89,7 +97,7 @@ def place(frame: Ref, earth: int, up: Vector, height: float) -> tuple[Vector, Ve
 
 
 @routine
-def locate(frame: Ref, earth: int, position: Vector) -> tuple[Vector, float]:
+def locate(frame: Frame, earth: int, position: Vector) -> tuple[Vector, float]:
     """The vertical and the height of a position in the frame."""
     if earth == Earth.TANGENT:
         point = add(_earth_centred(load(frame.up), frame.height), _out_of(frame, position))
@@ -109,7 +117,7 @@ def locate(frame: Ref, earth: int, position: Vector) -> tuple[Vector, float]:
 
 
 @inline
-def carry(frame: Ref, position: Vector) -> None:
+def carry(frame: Frame, position: Vector) -> None:
     """Move a carried frame's centre to a position in it."""
     up, height = locate(frame, Earth.CARRIED.value, position)
     old, east = load(frame.up), load(frame.east)
@@ -120,30 +128,30 @@ def carry(frame: Ref, position: Vector) -> None:
 
 
 @inline
-def separation(one: Ref, other: Ref) -> float:
+def separation(one: Frame, other: Frame) -> float:
     """About how far apart two frames' centres are."""
     return float(_EQUATOR * length(subtract(load(one.up), load(other.up))))
 
 
 @kernel
-def _site_position(frame: Ref, earth: int, origin: Point, site: Point) -> Vector:
+def _site_position(frame: Frame, earth: int, origin: Point, site: Point) -> Vector:
     set_frame(frame, vertical_at(origin[0], origin[1]), origin[2])
     return place(frame, earth, vertical_at(site[0], site[1]), site[2])[0]
 
 
 def frame_at(origin: Point) -> np.ndarray:
-    frame = Memory(FRAME)
+    frame = Memory(_FRAME)
     _site_position(frame, Earth.MAP.value, origin, origin)
     return frame.whole
 
 
 def site_position(earth: Earth, origin: Point, site: Point) -> Point:
     """Where a latitude, longitude and height lies in the frame of an origin."""
-    return _site_position(Memory(FRAME), earth.value, origin, site)
+    return _site_position(Memory(_FRAME), earth.value, origin, site)
 
 
 @kernel
-def _map_positions(frame: Ref, centres: Floats, places: Floats, out: Floats) -> None:
+def _map_positions(frame: Frame, centres: Floats, places: Floats, out: Floats) -> None:
     for row in range(len(out)):
         set_frame(frame, vertical_at(centres[row, 0], centres[row, 1]), 0.0)
         out[row, 0], out[row, 1], _ = place(frame, Earth.MAP.value, vertical_at(places[row, 0], places[row, 1]), 0.0)[0]
@@ -152,5 +160,5 @@ def _map_positions(frame: Ref, centres: Floats, places: Floats, out: Floats) -> 
 def on_map(centres: Floats, places: Floats) -> Floats:
     """Rows of latitude and longitude in degrees, as metres east and north of one centre, or each of its own."""
     centres, places = (np.radians(each, order="C") for each in np.broadcast_arrays(centres, places))
-    _map_positions(Memory(FRAME), centres, places, out := np.empty(places.shape))
+    _map_positions(Memory(_FRAME), centres, places, out := np.empty(places.shape))
     return out

@@ -4,13 +4,15 @@ import math
 from itertools import count
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.compiled.struct import Array
 from kalmix.engine.compiled.vectors import cross, dot, load
 from kalmix.engine.stream.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Layout, Shape
 from kalmix.engine.stream.history import NONE
+from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.geodesy import lat_lon, locate, place, set_frame
 from kalmix.engine.tracking.management.life import CONFIRMING_HITS
 from kalmix.engine.tracking.spec import COASTING, CONFIRMED, STATUSES, TENTATIVE, Earth, Motion, TrackSpec, state_names
+from kalmix.engine.tracking.table import Job, State, TrackTable
 
 STATUS, OUTLIER, NIS, SURPRISE, _STATE = range(FIRST_COLUMN, FIRST_COLUMN + 5)
 
@@ -40,7 +42,7 @@ def _upper(n: int, i: int, j: int) -> int:
 
 
 @inline
-def _rotate(estimate: Ref, n: int, first: int, cosine: float, sine: float) -> None:
+def _rotate(estimate: Array[float], n: int, first: int, cosine: float, sine: float) -> None:
     """Turn two neighbouring axes of the covariance."""
     a, b = first, first + 1
     for other in range(n):
@@ -54,7 +56,7 @@ def _rotate(estimate: Ref, n: int, first: int, cosine: float, sine: float) -> No
 
 
 @routine
-def _report_earth(table: Ref, state: Ref, estimate: Ref, column: int) -> None:
+def _report_earth(table: TrackTable, state: State, estimate: Array[float], column: int) -> None:
     d, velocity = table.dimensions, load(state.velocity)
     vertical, height = locate(state.frame, table.earth, load(state.position))
     _, east, up, stretch = place(state.frame, table.earth, vertical, height)
@@ -75,7 +77,7 @@ def _report_earth(table: Ref, state: Ref, estimate: Ref, column: int) -> None:
 
 
 @inline
-def report(bank: Ref, table: Ref, lane: int, job: Ref, state: Ref) -> None:
+def report(bank: Bank, table: TrackTable, lane: int, job: Job, state: State) -> None:
     estimate, n = table.estimates[job.estimate], 2 * len(bank.axes)
     estimate[ROW], estimate[SLOT], estimate[TIME] = job.row, job.slot, state.time
     if job.node == NONE:

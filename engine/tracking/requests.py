@@ -4,12 +4,14 @@ import math
 
 from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.lanes import WIDTH
-from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.stream.inbox import Batch
+from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.step import step
+from kalmix.engine.tracking.table import TrackTable
 
 
 @inline
-def run_requests(bank: Ref, table: Ref, inbox: Ref) -> None:
+def run_requests(bank: Bank, table: TrackTable, inbox: Batch) -> None:
     for first in range(0, table.request_count, WIDTH):
         lanes = table.job_count = min(WIDTH, table.request_count - first)
         for lane in range(lanes):

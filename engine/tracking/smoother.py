@@ -8,19 +8,20 @@ import numpy as np
 
 from kalmix.engine.compiled.jit import kernel
 from kalmix.engine.compiled.lanes import WIDTH, every_lane, with_lane
-from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.stream.estimator import Floats
+from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.filter import imm
 from kalmix.engine.tracking.models.motion import move
 from kalmix.engine.tracking.spec import Earth
+from kalmix.engine.tracking.table import TrackTable
 from kalmix.engine.tracking.workspace import Indexes, States, Workspace
 
 _CHUNK = 4096
 
 
 @kernel
-def _predict(bank: Ref, table: Ref, dts: Floats, p: Floats, means: Floats, matrices: Floats) -> None:
-    """For each state and mode: the mixed and predicted means; their covariances, and F times the mixed one."""
+def _predict(bank: Bank, table: TrackTable, dts: Floats, p: Floats, means: Floats, matrices: Floats) -> None:
+    """By state and mode: `means` (2, states, modes, n) gets x0 and f(x0); `matrices` gets P0, F P0 F' + Q and F P0."""
     for first in range(0, len(dts), WIDTH):
         lanes = min(WIDTH, len(dts) - first)
         bank.dt = 0.0

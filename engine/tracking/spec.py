@@ -68,7 +68,7 @@ class Transmitter:
     sensors: tuple[int, ...]
     waveforms: tuple[tuple[str, float, float], ...]  # name, length and chirp; none if it is not ours to control
     carrier: float  # radians a second
-    interval: float | None  # until the next look; None for as long as the last took
+    interval: float | None  # until the next measurement; None for as long as the last took
     weights: dict[str, float] | None  # by key, default 1; None to choose for each track by itself
 
 

@@ -5,11 +5,12 @@ import math
 from kalmix.engine.compiled.functions import log2
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import anywhere, every_lane, where, with_lane
-from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import load
 from kalmix.engine.stream.estimator import SLOT
 from kalmix.engine.stream.history import NONE
+from kalmix.engine.stream.inbox import Batch
 from kalmix.engine.stream.silence import NO_SLOT
+from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.filter import imm
 from kalmix.engine.tracking.filter.update import close_update, open_update, take_measurement
 from kalmix.engine.tracking.geodesy import carry
@@ -18,9 +19,9 @@ from kalmix.engine.tracking.management.life import CONFIRMING_HITS, begin_life, 
 from kalmix.engine.tracking.models.readings import clear, has, read_measurement
 from kalmix.engine.tracking.report import report
 from kalmix.engine.tracking.spec import READINGS, Earth
-from kalmix.engine.tracking.table import WINDOW, state_dtype
+from kalmix.engine.tracking.table import WINDOW, State, TrackTable
 
-_HEADER_WORDS = state_dtype(0).itemsize // 8
+_HEADER_WORDS = State.dtype().itemsize // 8
 
 
 @inline
@@ -33,7 +34,7 @@ def _count_bits(bits: int) -> int:
 
 
 @inline
-def _load(bank: Ref, table: Ref, lanes: int) -> None:
+def _load(bank: Bank, table: TrackTable, lanes: int) -> None:
     """Bring each lane to its job's time."""
     dt, stays = every_lane(0.0), every_lane(0.0)
     for lane in range(lanes):
@@ -73,8 +74,8 @@ def _load(bank: Ref, table: Ref, lanes: int) -> None:
 
 
 @inline
-def _next_measurements(bank: Ref, table: Ref, inbox: Ref, lanes: int) -> int:
-    """Put each lane's next look in `book.look`. Returns the readings that any of them holds."""
+def _next_measurements(bank: Bank, table: TrackTable, inbox: Batch, lanes: int) -> int:
+    """Put each lane's next measurement in `table.measurement`. Returns the readings that any of them holds."""
     clear(table.measurement)
     gate, present = every_lane(math.inf), 0
     for lane in range(lanes):
@@ -93,25 +94,21 @@ def _next_measurements(bank: Ref, table: Ref, inbox: Ref, lanes: int) -> int:
 
 
 @inline
-def _update(bank: Ref, table: Ref, inbox: Ref, lanes: int) -> None:
-    """Each sensor's look is gated by itself, just as if it came in a message of its own."""
+def _update(bank: Bank, table: TrackTable, inbox: Batch, lanes: int) -> None:
+    """Each sensor's measurement is gated by itself, just as if it came in a message of its own."""
     open_update(bank, lanes)
     for lane in range(lanes):
         job = table.jobs[lane]
         job.next_sensor, job.accepted, job.outliers = table.nodes[job.node].sensor, 0, 0
-    more, volume = True, every_lane(1.0)  # the product of the accepted readings' variances
+    more, volume = True, every_lane(1.0)  # the product of 2 pi r over the accepted readings
     while more:
         present, more = _next_measurements(bank, table, inbox, lanes), False
         if not present:
             break
-        variance = every_lane(1.0)
+        z, r, variance = table.measurement.z, table.measurement.r, every_lane(1.0)
         for reading in range(READINGS):
             if has(present, reading):
-                variance *= where(
-                    table.measurement.z[reading] == table.measurement.z[reading],
-                    math.tau * table.measurement.r[reading],
-                    1.0,
-                )
+                variance *= where(z[reading] == z[reading], math.tau * r[reading], 1.0)
         average = take_measurement(bank, table.measurement, present, table.lines, lanes)
         volume *= where(bank.nis <= bank.gate, variance, 1.0)
         for lane in range(lanes):
@@ -119,18 +116,18 @@ def _update(bank: Ref, table: Ref, inbox: Ref, lanes: int) -> None:
             if job.readings == 0:
                 continue
             more |= job.next_sensor < table.nodes[job.node].sensor_stop
-            measurement = table.sensors[job.next_sensor - 1].measurements[lane]
-            measurement.readings, measurement.least, measurement.average = job.readings, bank.nis[lane], average[lane]
-            measurement.passed = bank.nis[lane] <= bank.gate[lane]
-            job.accepted += job.readings * measurement.passed
-            job.outliers += 1 - measurement.passed
+            outcome = table.sensors[job.next_sensor - 1].outcomes[lane]
+            outcome.readings, outcome.least, outcome.average = job.readings, bank.nis[lane], average[lane]
+            outcome.passed = bank.nis[lane] <= bank.gate[lane]
+            job.accepted += job.readings * outcome.passed
+            job.outliers += 1 - outcome.passed
             tolerate(table.states[job.target], bank.nis[lane] / job.readings)
     close_update(bank, lanes)
     bank.surprise = bank.least_nis * (0.5 / math.log(2.0)) - log2(bank.likelihood / math.sqrt(volume))
 
 
 @inline
-def _keep(bank: Ref, table: Ref, lane: int, state: Ref) -> None:
+def _keep(bank: Bank, table: TrackTable, lane: int, state: State) -> None:
     d = len(bank.axes)
     if d > 1 and table.earth == Earth.CARRIED:
         carry(state.frame, load(state.position))
@@ -143,7 +140,7 @@ def _keep(bank: Ref, table: Ref, lane: int, state: Ref) -> None:
 
 
 @routine
-def step(bank: Ref, table: Ref, inbox: Ref) -> None:
+def step(bank: Bank, table: TrackTable, inbox: Batch) -> None:
     lanes, d = table.job_count, len(bank.axes)
     table.job_count = 0
     _load(bank, table, lanes)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.stream.stored import Snapshot, columns_of, fields, fill, text_column, texts_in
-from kalmix.engine.tracking.filter.imm import packed_mode
+from kalmix.engine.tracking.bank import packed_mode
 
 _STARTING = fields("window", "hits", "failures", "time", "starts", "step", last_read="read")
 _STARTED = fields(

@@ -1,166 +1,205 @@
 """The tracker's records: settings, keys, recent messages and states. No size here depends on the config."""
 
-from kalmix.engine.compiled.lanes import LANES, WIDTH
-from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, array, rows_of, struct
-from kalmix.engine.stream.clock import CLOCK
-from kalmix.engine.stream.history import CHAIN, history_fields
+from kalmix.engine.compiled.lanes import WIDTH, Lanes
+from kalmix.engine.compiled.struct import Array, Matrix, Rows, Struct, sized
+from kalmix.engine.stream import clock, history
 from kalmix.engine.stream.inbox import MOST_FIELDS
-from kalmix.engine.stream.silence import LINKS, QUEUE
+from kalmix.engine.stream.silence import Links
 from kalmix.engine.tracking.spec import QUANTITIES, READINGS
 
-VECTOR = array(FLOAT, 3)
-WINDOW = 32  # the most messages, and the most looks, that a track is started from
-
-FRAME = struct(up=VECTOR, east=VECTOR, height=FLOAT)  # the unit vectors are in earth-centred axes
+WINDOW = 32  # the most messages, and the most measurements, that a track is started from
+SEEDS = 32  # first guesses, where no one measurement fixes the position
 
 
-def state_dtype(numbers: int) -> Dtype:
+class Frame(Struct):
+    up: Array[float] = sized(3)  # unit vectors in earth-centred axes
+    east: Array[float] = sized(3)
+    height: float
+
+
+class State(history.State):
     """A track as one message left it."""
-    return struct(
-        window=INT,
-        hits=INT,  # distinct times with an accepted reading; 0 until the track has started
-        misses=INT,  # a bit for each recent message, set if it held an outlier
-        failures=INT,  # attempts in a row to start the track whose readings did not fit
-        wait=INT,  # outliers to let pass before the next attempt
-        time=FLOAT,
-        starts=INT,  # counts the times that the track has started afresh
-        born=FLOAT,
-        step=FLOAT,  # the last step in time
-        read=FLOAT,  # the time of the last reading
-        fixed=FLOAT,  # and of the last accepted one
-        doubted=FLOAT,  # when the present spell of outliers began
-        tolerance=FLOAT,  # widens the gate while a sensor is noisier than its sigma says
-        position=VECTOR,
-        velocity=VECTOR,
-        frame=FRAME,
-        home=VECTOR,  # the vertical at the first fix
-        numbers=array(FLOAT, numbers),  # the modes, packed
-    )
+
+    hits: int  # distinct times with an accepted reading; 0 until the track has started
+    misses: int  # a bit for each recent message, set if it held an outlier
+    failures: int  # attempts in a row to start the track whose readings did not fit
+    wait: int  # outliers to let pass before the next attempt
+    time: float
+    starts: int  # counts the times that the track has started afresh
+    born: float
+    step: float  # the last step in time
+    read: float  # the time of the last reading
+    fixed: float  # and of the last accepted one
+    doubted: float  # when the present spell of outliers began
+    tolerance: float  # widens the gate while a sensor is noisier than its sigma says
+    position: Array[float] = sized(3)
+    velocity: Array[float] = sized(3)
+    frame: Frame
+    home: Array[float] = sized(3)  # the vertical at the first fix
+    numbers: Array[float] = sized("numbers")  # a `PackedMode` for each mode
 
 
-TRACK = struct(
-    chain=CHAIN,
-    **LINKS,
-    read=FLOAT,  # the time of the last reading
-    distrusted=INT,  # one more than the sensor whose clock was found to run ahead
-    lead=FLOAT,  # and by how much
-    waiting=INT,  # it has a lane in the group being gathered
-)
+class Track(Links):
+    chain: history.Chain
+    read: float  # the time of the last reading
+    distrusted: int  # one more than the sensor whose clock was found to run ahead
+    lead: float  # and by how much
+    waiting: int  # it has a lane in the group being gathered
 
-FIT = struct(nis=FLOAT, readings=INT, outliers=INT, recent_nis=FLOAT, recent_readings=FLOAT, doubt=FLOAT, alarm=INT)
 
-SENSOR = struct(
-    variances=array(FLOAT, MOST_FIELDS),
-    scales=array(FLOAT, MOST_FIELDS),
-    transmitter=VECTOR,
-    bistatic=INT,
-    snr=FLOAT,  # 0 unless its noise follows the waveform
-    snr_range=FLOAT,
-    needs_place=INT,
-    has_covariance=INT,
-    max_range=FLOAT,
-    site=VECTOR,
-    moves=INT,
-    place=array(FLOAT, 6),  # position and velocity, as last reported
-    fit=FIT,
-    measurements=array(
-        struct(readings=INT, least=FLOAT, average=FLOAT, passed=INT), WIDTH
-    ),  # each lane's NIS, until tallied
-)
+class Fit(Struct):
+    nis: float
+    readings: int
+    outliers: int
+    recent_nis: float
+    recent_readings: float
+    doubt: float  # the CUSUM
+    alarm: int
 
-# What one sensor saw at one time, in each lane. z is NaN where there is no reading.
-MEASUREMENT = struct(
-    z=array(LANES, READINGS),
-    r=array(LANES, READINGS),
-    axes=array(LANES, 6, 3),  # the direction of each position and velocity reading
-    receiver=array(LANES, 3),
-    receiver_velocity=array(LANES, 3),
-    transmitter=array(LANES, 3),
-    bistatic=LANES,
-    coupling=LANES,  # the covariance of range and range rate
-)
 
-# One reading, linearised: its innovation, gradient by position then velocity, and variance.
-LINE = struct(y=LANES, h=array(LANES, 6), r=LANES)
+class Outcome(Struct):
+    """How one measurement fared at the gate."""
 
-JOB = struct(
-    slot=INT,
-    node=INT,  # none for a prediction
-    source=INT,  # states
-    target=INT,
-    time=FLOAT,
-    estimate=INT,  # the row to write, or -1 during a replay
-    row=INT,
-    status=INT,  # of a prediction
-    counted=INT,  # first time through, so it goes into the sensor's totals
-    window=INT,  # earlier messages to start from, where no state says so
-    misfit=FLOAT,  # of that start
-    next_sensor=INT,
-    readings=INT,  # in the look at hand
-    accepted=INT,  # readings
-    outliers=INT,  # looks
-)
+    readings: int
+    least: float  # NIS, of the best mode
+    average: float  # and over the modes
+    passed: int
 
-REQUEST = struct(
-    **dict.fromkeys(("node", "source", "target", "window", "estimate"), INT),
-    **dict.fromkeys(("time", "likelihood", "nis", "misfit"), FLOAT),
-)
 
-SOLVER = struct(
-    measurements=array(MEASUREMENT, WINDOW),
-    x=array(LANES, 6),
-    trial=array(LANES, 6),
-    gradient=array(LANES, 6),
-    information=array(LANES, 6, 6),
-    covariance=array(LANES, 6, 6),
-    ages=array(FLOAT, WINDOW),
-    present=array(INT, WINDOW),
-    count=INT,
-    prior=array(FLOAT, 6),
-    weight=array(FLOAT, 6),
-    rivals=array(FLOAT, 32, 3),  # each seed's cost, x and y
-    best=array(FLOAT, 6),
-    best_covariance=array(FLOAT, 6, 6),
-    state=state_dtype(0),
-)
+class Sensor(Struct):
+    variances: Array[float] = sized(MOST_FIELDS)
+    scales: Array[float] = sized(MOST_FIELDS)
+    transmitter: Array[float] = sized(3)
+    bistatic: int
+    snr: float  # 0 unless its noise follows the waveform
+    snr_range: float
+    needs_place: int
+    has_covariance: int
+    max_range: float
+    site: Array[float] = sized(3)
+    moves: int
+    place: Array[float] = sized(6)  # position and velocity, as last reported
+    fit: Fit
+    outcomes: Array[Outcome] = sized(WIDTH)  # by lane, until tallied
 
-# What a snapshot holds, beside the tables.
-TIMING = struct(clock=CLOCK, queue=QUEUE, wake_at=FLOAT)  # when unlabelled tracks are lost, by `elapsed`
 
-TRACK_TABLE = struct(
-    measurement=MEASUREMENT,
-    lines=array(LINE, READINGS),
-    solver=SOLVER,
-    jobs=array(JOB, WIDTH),
-    job_count=INT,
-    waveforms=rows_of(array(FLOAT, 3)),
-    copies_state=INT,  # into each estimate, after its other columns
-    requests=rows_of(REQUEST),
-    request_count=INT,
-    given=array(FLOAT, QUANTITIES),
-    given_covariance=array(FLOAT, 3, 3),
-    given_variance=array(FLOAT, QUANTITIES),
-    **history_fields(state_dtype(0)),
-    timing=TIMING,
-    tracks=rows_of(TRACK),
-    sensors=rows_of(SENSOR),
-    estimates=rows_of(array(FLOAT, 0)),
-    estimate_count=INT,
-    unstarted=INT,  # some of them are blank, because their tracks have no position yet
-    width=INT,
-    dropped=rows_of(INT),
-    dropped_count=INT,
-    dimensions=INT,
-    earth=INT,
-    origin=FRAME,
-    has_initial=INT,
-    gates=array(FLOAT, READINGS + 1),  # by number of readings
-    max_speed=FLOAT,
-    max_climb=FLOAT,
-    coast_after=FLOAT,
-    end_after=FLOAT,
-    height=FLOAT,
-    height_sigma=FLOAT,
-    wander=FLOAT,  # white acceleration allowed for within a starting window
-    max_keys=INT,
-)
+class Measurement(Struct):
+    """One sensor's readings of one time, in each lane."""
+
+    z: Array[Lanes] = sized(READINGS)  # NaN where there is no reading
+    r: Array[Lanes] = sized(READINGS)  # variances
+    axes: Matrix[Lanes] = sized(6, 3)  # the direction of each position and velocity reading
+    receiver: Array[Lanes] = sized(3)
+    receiver_velocity: Array[Lanes] = sized(3)
+    transmitter: Array[Lanes] = sized(3)
+    bistatic: Lanes
+    coupling: Lanes  # the covariance of range and range rate
+
+
+class Line(Struct):
+    """One reading, linearised."""
+
+    y: Lanes  # the innovation
+    h: Array[Lanes] = sized(6)  # the gradient, by position then velocity
+    r: Lanes  # the variance
+
+
+class Job(Struct):
+    """One lane's work: a message for its track, or a prediction."""
+
+    slot: int
+    node: int  # none for a prediction
+    source: int  # states
+    target: int
+    time: float
+    estimate: int  # the row to write, or -1 during a replay
+    row: int
+    status: int  # of a prediction
+    counted: int  # first time through, so it goes into the sensor's totals
+    window: int  # earlier messages to start from, where no state says so
+    misfit: float  # of that start
+    next_sensor: int
+    readings: int  # in the measurement at hand
+    accepted: int  # readings
+    outliers: int  # measurements
+
+
+class Request(Struct):
+    """A job on a state that belongs to no key, and its results."""
+
+    node: int
+    source: int
+    target: int
+    window: int
+    estimate: int
+    time: float
+    likelihood: float
+    nis: float
+    misfit: float
+
+
+class Solver(Struct):
+    """The least squares of initiation, for position and velocity, with one seed in each lane."""
+
+    measurements: Array[Measurement] = sized(WINDOW)
+    x: Array[Lanes] = sized(6)
+    trial: Array[Lanes] = sized(6)
+    gradient: Array[Lanes] = sized(6)
+    information: Matrix[Lanes] = sized(6, 6)
+    covariance: Matrix[Lanes] = sized(6, 6)
+    ages: Array[float] = sized(WINDOW)
+    present: Array[int] = sized(WINDOW)
+    count: int
+    prior: Array[float] = sized(6)
+    weight: Array[float] = sized(6)  # the prior's inverse variances
+    rivals: Matrix[float] = sized(SEEDS, 3)  # each seed's cost, x and y
+    best: Array[float] = sized(6)
+    best_covariance: Matrix[float] = sized(6, 6)
+    state: State
+
+
+class Timing(clock.Timing):
+    wake_at: float  # when unlabelled tracks are lost, by `elapsed`
+
+
+class _Scratch(Struct):
+    """First in the table, so that its lanes are aligned."""
+
+    measurement: Measurement
+    lines: Array[Line] = sized(READINGS)
+    solver: Solver
+    jobs: Array[Job] = sized(WIDTH)
+    job_count: int
+    waveforms: Rows[Array[float]] = sized(3)
+    copies_state: int  # into each estimate, after its other columns
+    requests: Rows[Request]
+    request_count: int
+    given: Array[float] = sized(QUANTITIES)
+    given_covariance: Matrix[float] = sized(3, 3)
+    given_variance: Array[float] = sized(QUANTITIES)
+
+
+class TrackTable(clock.TimedHistory, _Scratch):
+    states: Rows[State]
+    timing: Timing
+    tracks: Rows[Track]
+    sensors: Rows[Sensor]
+    estimates: Rows[Array[float]]
+    estimate_count: int
+    unstarted: int  # some of them are blank, because their tracks have no position yet
+    width: int
+    dropped: Rows[int]
+    dropped_count: int
+    dimensions: int
+    earth: int
+    origin: Frame
+    has_initial: int
+    gates: Array[float] = sized(READINGS + 1)  # by number of readings
+    max_speed: float
+    max_climb: float
+    coast_after: float
+    end_after: float
+    height: float
+    height_sigma: float
+    wander: float  # white acceleration allowed for within a starting window
+    max_keys: int

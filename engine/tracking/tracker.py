@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from kalmix.engine.compiled.jit import Direct
 from kalmix.engine.compiled.struct import Memory
 from kalmix.engine.stream.estimator import ROW, SLOT, Floats, Slots, Snapshot
-from kalmix.engine.stream.history import node_dtype, reserve_history
+from kalmix.engine.stream.history import Node, reserve_history
 from kalmix.engine.stream.inbox import Inbox
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.silence import EMPTY, NO_SLOT
@@ -18,28 +18,27 @@ from kalmix.engine.stream.stored import Indexes, Rewiring, columns_of, fields, f
 from kalmix.engine.stream.stored_history import restore_history, rewired, store_history
 from kalmix.engine.switching import Switching
 from kalmix.engine.tracking import driver
-from kalmix.engine.tracking.filter.imm import bank_dtype, packed_size
+from kalmix.engine.tracking.bank import bank_dtype
 from kalmix.engine.tracking.geodesy import frame_at
 from kalmix.engine.tracking.management.consistency import MISFIT_COLUMNS
 from kalmix.engine.tracking.report import STATUS, track_layout
 from kalmix.engine.tracking.spec import ENDED, Earth, Motion, TrackSpec, state_names
 from kalmix.engine.tracking.stored import ModeSet
-from kalmix.engine.tracking.table import SENSOR, TRACK, TRACK_TABLE, state_dtype
+from kalmix.engine.tracking.table import Sensor, State, Track, TrackTable
 from kalmix.engine.tracking.waveforms import Scheduler, bounds
 from kalmix.engine.tracking.workspace import Workspace
 
 if TYPE_CHECKING:
     from kalmix.engine.tracking.association.scanner import Scanner
 
-# Chi-squared values that a sound look passes once in 100,000 times, for 1 to 10 readings.
+# Chi-squared values that a sound measurement exceeds once in 100,000 times, for 1 to 10 readings.
 _GATES = (0.0, 19.511, 23.026, 25.902, 28.473, 30.856, 33.107, 35.259, 37.332, 39.341, 41.296)
-_NO_GATE = 1e300  # still turns away a look whose NIS overflows
+_NO_GATE = 1e300  # still turns away a measurement whose NIS overflows
 _SPARE = 128  # messages and keys that there is room for beyond a batch, so that a small one need not check
 _STORED_TRACK = fields("distrusted", "lead", last_read="read")
 _STORED_FIT = fields("nis", "readings", "outliers", "recent_nis", "recent_readings", "alarm", cusum="doubt")
-_ESTIMATE_COUNT, _UNSTARTED, _DROPPED_COUNT = map(
-    Memory(TRACK_TABLE).word, ("estimate_count", "unstarted", "dropped_count")
-)
+_TABLE = TrackTable.dtype()
+_ESTIMATE_COUNT, _UNSTARTED, _DROPPED_COUNT = map(Memory(_TABLE).word, ("estimate_count", "unstarted", "dropped_count"))
 
 
 def _bank(spec: TrackSpec, switching: Switching) -> Memory:
@@ -58,7 +57,7 @@ def _bank(spec: TrackSpec, switching: Switching) -> Memory:
 
 
 def _sensor_rows(spec: TrackSpec) -> NDArray[Any]:
-    rows = np.zeros(len(spec.sensors), SENSOR)
+    rows = np.zeros(len(spec.sensors), Sensor.dtype())
     for row, sensor in zip(rows, spec.sensors, strict=True):
         row["scales"][: len(sensor.scales)] = sensor.scales
         row["variances"][: len(sensor.sigmas)] = np.square(sensor.sigmas)
@@ -73,12 +72,12 @@ def _sensor_rows(spec: TrackSpec) -> NDArray[Any]:
 
 
 def _table(spec: TrackSpec, columns: int, numbers: int, width: int, copies_state: bool) -> Memory:
-    table = Memory(TRACK_TABLE)
+    table = Memory(_TABLE)
     table.bind("sensors", _sensor_rows(spec))
-    table.bind("tracks", np.zeros(1, TRACK))
-    table.bind("nodes", np.zeros(1, node_dtype(columns)))
-    table.bind("states", np.zeros(2, state_dtype(numbers)))
-    table["copies_state"] = copied = copies_state * state_dtype(numbers).itemsize // 8
+    table.bind("tracks", np.zeros(1, Track.dtype()))
+    table.bind("nodes", np.zeros(1, Node.dtype(columns=columns)))
+    table.bind("states", np.zeros(2, State.dtype(numbers=numbers)))
+    table["copies_state"] = copied = copies_state * State.dtype(numbers=numbers).itemsize // 8
     table.bind("estimates", np.zeros((1, width + MISFIT_COLUMNS + copied)))
     waveforms = [
         bounds(length, chirp, each.carrier) for each in spec.transmitters for _, length, chirp in each.waveforms
@@ -109,7 +108,7 @@ class Tracker:
         self.layout, self.width = track_layout(spec)
         self._inbox = inbox
         self._bank = _bank(spec, switching)
-        numbers = packed_size(spec.dimensions, len(spec.modes), len(self._bank["x"]))
+        numbers = len(self._bank["packed"])
         self._new_table = partial(_table, spec, inbox.columns, numbers, self.width)
         self._modes = ModeSet(
             [f"{mode.name} ({mode.motion.name.lower()})" for mode in spec.modes],
@@ -250,7 +249,7 @@ class Tracker:
         return self._finish(self._advance(None)[0])
 
     def sensor_rows(self) -> NDArray[Any]:
-        """For each sensor, the fields of `book.SENSOR`."""
+        """For each sensor, the fields of `table.Sensor`."""
         return self._table.tables["sensors"]
 
     def snapshot(self, slots: Indexes) -> Snapshot:

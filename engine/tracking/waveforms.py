@@ -1,6 +1,6 @@
-"""Choose the next waveform: the one that leaves the least uncertainty after the next look.
+"""Choose the next waveform: the one that leaves the least uncertainty after the next measurement.
 
-The method is from Nguyen and Dogancay (2020), chapter 2. The look is tried with the tracker's own predict and update.
+The method is from Nguyen and Dogancay (2020), chapter 2. Each is tried with the tracker's own predict and update.
 """
 
 from collections.abc import Sequence

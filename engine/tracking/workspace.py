@@ -9,18 +9,19 @@ from numpy.typing import NDArray
 
 from kalmix.engine.compiled.jit import kernel
 from kalmix.engine.compiled.lanes import every_lane
-from kalmix.engine.compiled.struct import Memory, Ref
+from kalmix.engine.compiled.struct import Memory
 from kalmix.engine.compiled.vectors import add, load, scale
 from kalmix.engine.stream.estimator import Floats, Layout
-from kalmix.engine.stream.history import node_dtype
-from kalmix.engine.stream.inbox import Inbox
+from kalmix.engine.stream.history import Node
+from kalmix.engine.stream.inbox import Batch, Inbox
 from kalmix.engine.stream.silence import NO_SLOT
 from kalmix.engine.tracking import driver
+from kalmix.engine.tracking.bank import packed_mode
 from kalmix.engine.tracking.management.life import CONFIRMING_HITS
 from kalmix.engine.tracking.models.measurement import linearise, spread_of
-from kalmix.engine.tracking.models.readings import clear, has, read_measurement
+from kalmix.engine.tracking.models.readings import clear, has, in_lane, read_measurement
 from kalmix.engine.tracking.spec import RANGE, READINGS, VX
-from kalmix.engine.tracking.table import REQUEST
+from kalmix.engine.tracking.table import Request, TrackTable
 
 type States = NDArray[Any]
 type Indexes = NDArray[np.intp]
@@ -38,8 +39,8 @@ class Forecast:
 
 
 @kernel
-def _measure(table: Ref, inbox: Ref, z: Floats, r: Floats) -> None:
-    """Each node's readings. Those of position and velocity are given along the frame's own axes."""
+def _measure(table: TrackTable, inbox: Batch, z: Floats, r: Floats) -> None:
+    """Each node's z (READINGS) and r (one more, for the coupling). Position and velocity are in the frame's axes."""
     measurement = table.measurement
     for index in range(len(z)):
         node = table.nodes[index + 1]
@@ -50,12 +51,7 @@ def _measure(table: Ref, inbox: Ref, z: Floats, r: Floats) -> None:
             total = (0.0, 0.0, 0.0)
             for reading in range(first, first + 3):
                 if has(present, reading):
-                    axis = (
-                        measurement.axes[reading, 0, 0],
-                        measurement.axes[reading, 1, 0],
-                        measurement.axes[reading, 2, 0],
-                    )
-                    total = add(total, scale(axis, measurement.z[reading, 0]))
+                    total = add(total, scale(in_lane(measurement.axes[reading], 0), measurement.z[reading, 0]))
             z[index, first], z[index, first + 1], z[index, first + 2] = total
         for reading in range(READINGS):
             if not has(present, reading):
@@ -67,14 +63,10 @@ def _measure(table: Ref, inbox: Ref, z: Floats, r: Floats) -> None:
 
 
 @kernel
-def _expect(table: Ref, inbox: Ref, mean: Floats, covariance: Floats, z: Floats, s: Floats) -> None:
-    """The readings that the first node's sensor would have of each track, and their variance from the track alone."""
-    measurement, node, x, none = (
-        table.measurement,
-        table.nodes[1],
-        table.solver.x,
-        spread_of(table.solver.covariance, 0),
-    )
+def _expect(table: TrackTable, inbox: Batch, mean: Floats, covariance: Floats, z: Floats, s: Floats) -> None:
+    """For the first node's sensor and each track's mean (6) and covariance (6, 6): z = h(x) and s = diag(H P H')."""
+    measurement, node = table.measurement, table.nodes[1]
+    x, none = table.solver.x, spread_of(table.solver.covariance, 0)
     clear(measurement)
     present = read_measurement(table, inbox, node, node.sensor, table.states[0], measurement, 0)
     measurement.coupling = 0.0  # or the rate would come with its share of the range taken out
@@ -96,21 +88,18 @@ class Workspace:
     def __init__(self, bank: Memory, table: Memory, inbox: Inbox, layout: Layout) -> None:
         self.bank, self.table, self._inbox = bank, table, inbox
         table["has_initial"], table["end_after"], table["gates"] = False, math.inf, 1e300
-        table.bind("requests", np.zeros(1, REQUEST))
+        table.bind("requests", np.zeros(1, Request.dtype()))
         self.state_dtype, self.dimensions = table.tables["states"].dtype, len(bank["axes"])
         d, n = self.dimensions, len(bank["x"])
         self._axes = np.array([*range(d), *range(3, 3 + d)])
         self._mean_columns = np.array([layout[prefix + axis] for prefix in ("", "v") for axis in "xyz"[:d]])
         self._covariance_columns = np.array(layout["covariance"])
-        # Where `imm.pack` puts each mode's numbers.
         self._i, self._j = np.triu_indices(n)
-        size = 1 + 2 * d + n + len(self._i)
-        self._mu = np.arange(len(bank["modes"])) * size
-        self._x = self._mu[:, None] + 1 + 2 * d + np.arange(n)
-        self._P = self._x[:, -1:] + 1 + np.arange(len(self._i))
+        columns = np.arange(len(bank["packed"]), dtype=float).view(packed_mode(d, n))  # of each mode, in `numbers`
+        self._mu, self._predicted, self._x, self._P = (columns[name].astype(int) for name in columns.dtype.names or ())
 
     def _set_nodes(self, values: Floats, sensors: Any, times: Any, previous: Any = 0) -> None:
-        nodes = np.zeros(len(values) + 1, node_dtype(self._inbox.columns))
+        nodes = np.zeros(len(values) + 1, Node.dtype(columns=self._inbox.columns))
         own = nodes[1:]
         own["values"], own["sensor"], own["sensor_stop"], own["time"] = values, sensors, sensors + 1, times
         own["readings"], own["previous"] = 1, previous
@@ -135,10 +124,8 @@ class Workspace:
         """A state that is already past the time is moved back along its velocity."""
         if (ahead := np.maximum(states["time"] - time, 0)).any():
             states, d = states.copy(), self.dimensions
-            for columns in (self._x, self._mu[:, None] + 1 + np.arange(2 * d)):
-                states["numbers"][:, columns[:, :d]] -= (
-                    states["numbers"][:, columns[:, d : 2 * d]] * ahead[:, None, None]
-                )
+            for at in (self._x, self._predicted):
+                states["numbers"][:, at[:, :d]] -= states["numbers"][:, at[:, d : 2 * d]] * ahead[:, None, None]
         states, rows, _ = self._run(states, len(states), True, source=np.arange(1, len(states) + 1), time=time)
         mean, covariance = np.zeros((len(rows), 6)), np.zeros((len(rows), 6, 6))
         mean[:, self._axes] = rows[:, self._mean_columns]
@@ -189,14 +176,8 @@ class Workspace:
     ) -> tuple[States, Floats, Floats]:
         """For each pair of a track and a detection: the state after it, its likelihood by the sigma, and its NIS."""
         self._set_nodes(values, sensor, time)
-        states, _, requests = self._run(
-            tracks.states,
-            len(pairs[0]),
-            False,
-            source=pairs[0] + 1,
-            node=pairs[1] + 1,
-            time=np.broadcast_to(time, len(values))[pairs[1]],
-        )
+        (owners, nodes), times = pairs, np.broadcast_to(time, len(values))[pairs[1]]
+        states, _, requests = self._run(tracks.states, len(nodes), False, source=owners + 1, node=nodes + 1, time=times)
         return states, requests["likelihood"].copy(), requests["nis"].copy()
 
     def start(self, values: Floats, sensors: Any, times: Floats, sizes: Indexes) -> tuple[States, Floats]:
@@ -225,7 +206,7 @@ class Workspace:
         before[:, self._P] = w0 * before[:, self._P] + second - shift[..., self._i] * shift[..., self._j]
         before[:, self._x] += shift
         before[:, self._mu] = total / total.sum(axis=1, keepdims=True)
-        before[:, self._mu[:, None] + 1 + np.arange(len(self._axes))] = before[:, self._x[:, : len(self._axes)]]
+        before[:, self._predicted] = before[:, self._x[:, : len(self._axes)]]
         blended = missed.copy()
         blended["numbers"][touched] = before
         return blended

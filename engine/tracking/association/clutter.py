@@ -63,19 +63,13 @@ class Clutter:
         if given is not None:
             return given / (area * extra), even
         settled = self.points[~among(self.points[:, 3], waiting)]
-        scans = max(
-            self.scans
-            - (self.points[0, 2] if len(self.points) > _POINTS / 2 else max(self.scans - _SCANS, 0))
-            - _SETTLED_AFTER,
-            1,
-        )
-        # Until enough has been judged, whatever no track explains counts as clutter.
+        first = self.points[0, 2] if len(self.points) > _POINTS / 2 else max(self.scans - _SCANS, 0)
+        scans = max(self.scans - first - _SETTLED_AFTER, 1)
+        # Until enough tracks have settled, whatever no track explains counts as clutter.
         overall = max(len(settled) + 0.5, unexplained if self.scans <= 2 * _SETTLED_AFTER else 0) / scans / area
         if len(settled) < 2 * _NEIGHBOURS:
             return overall / extra, even
-        radius = cKDTree(settled[:, : len(axes)], balanced_tree=False, compact_nodes=False).query(
-            z[:, axes], [_NEIGHBOURS]
-        )[0][:, 0]
-        radius = np.maximum(radius, _LEAST_CELL)
+        tree = cKDTree(settled[:, : len(axes)], balanced_tree=False, compact_nodes=False)
+        radius = np.maximum(tree.query(z[:, axes], [_NEIGHBOURS])[0][:, 0], _LEAST_CELL)
         local = _NEIGHBOURS / scans / (math.pi * radius**2 if len(axes) == 2 else 2 * radius)
         return np.maximum(local, overall / 2) / extra, even

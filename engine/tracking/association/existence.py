@@ -1,4 +1,4 @@
-"""A scene after one more scan: joint integrated association, with tracks born, confirmed, merged and dropped."""
+"""The posterior after one more scan: joint integrated association, with tracks born, confirmed, merged and dropped."""
 
 from dataclasses import replace
 from typing import Any
@@ -191,14 +191,12 @@ def _survivors(
     if len(rivals) > 1:
         now = workspace.forecast(states[rivals], scan.time)
         noise = float(np.nanmax(seen.r[:, seen.axes[0]], initial=0.0)) if seen.fixes else 0.0
-        own, nearest = (
-            np.arange(len(rivals)),
-            cKDTree(now.mean[:, :3], balanced_tree=False).query(now.mean[:, :3], 2)[1],
-        )
+        own = np.arange(len(rivals))
+        nearest = cKDTree(now.mean[:, :3], balanced_tree=False).query(now.mean[:, :3], 2)[1]
         other = np.where(nearest[:, 1] == own, nearest[:, 0], nearest[:, 1])
         rank = np.lexsort((-tracks["id"][rivals], tracks["hits"][rivals], tracks["confirmed"][rivals])).argsort()
         lesser = own[rank < rank[other]]
-        # A track that has grown vague through a miss is not thereby its neighbour, so the sharper of the two judges.
+        # A track that has grown vague through a miss is not thereby its neighbour, so the sharper of the two is used.
         spread = np.einsum("tii->t", now.covariance[:, :3, :3])
         covariance = now.covariance.copy()
         covariance[:, :3, :3] = now.covariance[np.where(spread < spread[other], own, other), :3, :3]
@@ -218,11 +216,8 @@ def advance(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: S
     time, sensor, settings = scan.time, scan.sensor, spec.sensors[scan.sensor]
     revisits = posterior.revisits.copy()
     if (gap := time - revisits[sensor, 0]) > 0:  # one long pause does not make a slow sensor
-        revisits[sensor, 1] = (
-            np.fmin(gap, 1.2 * revisits[sensor, 1])
-            if gap > revisits[sensor, 1]
-            else np.fmax(gap, 0.9 * revisits[sensor, 1])
-        )
+        usual = revisits[sensor, 1]
+        revisits[sensor, 1] = np.fmin(gap, 1.2 * usual) if gap > usual else np.fmax(gap, 0.9 * usual)
     revisits[sensor, 0] = time
     posterior = replace(posterior, revisits=revisits)
 
@@ -275,11 +270,5 @@ def advance(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: S
     proved = tracks["id"][(tracks["confirmed"] > 0) | (tracks["odds"] > 1)]
     clutter = clutter.with_points(seen.in_sigmas[unowned][:, seen.axes], owners[unowned], proved)
     clutters = (*posterior.clutter[:sensor], clutter, *posterior.clutter[sensor + 1 :])
-    return Posterior(
-        time,
-        np.concatenate([states[kept], born]),
-        np.concatenate([tracks[kept], new]),
-        revisits,
-        clutters,
-        tuple(chains),
-    )
+    states, tracks = np.concatenate([states[kept], born]), np.concatenate([tracks[kept], new])
+    return Posterior(time, states, tracks, revisits, clutters, tuple(chains))

@@ -1,4 +1,4 @@
-"""All that is believed about the unlabelled targets. A scene is never changed, so an earlier one is a checkpoint."""
+"""All that is believed about the unlabelled targets. It is never changed, so an earlier one is a checkpoint."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,28 +6,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, array, struct
+from kalmix.engine.compiled.struct import Array, Dtype, Struct, sized
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking.association.clutter import Clutter
 from kalmix.engine.tracking.association.tracklets import VALUES
 
 
-def track_dtype(sensors: int) -> Dtype:
-    each = array(FLOAT, sensors)
-    return struct(
-        id=FLOAT,  # from the scan and the detection that began it, so that it is the same after a rewind
-        odds=FLOAT,  # that it exists
-        first_odds=FLOAT,
-        confirmed=INT,
-        hits=FLOAT,
-        proof=FLOAT,  # scans at which more sensors saw it than its position needs
-        born=FLOAT,
-        hit_at=FLOAT,
-        nis=FLOAT,  # of its likeliest detection in the last scan, if it had one
-        visible=each,  # the chance that each sensor can see it just now
-        seen_at=each,
-        in_view=each,  # by its reach and blind band, at its last scan
-    )
+class Candidate(Struct):
+    """What is kept of an unlabelled track beside its state."""
+
+    id: float  # from the scan and the detection that began it, so that it is the same after a rewind
+    odds: float  # that it exists
+    first_odds: float
+    confirmed: int
+    hits: float
+    proof: float  # scans at which more sensors saw it than its position needs
+    born: float
+    hit_at: float
+    nis: float  # of its likeliest detection in the last scan, if it had one
+    visible: Array[float] = sized("sensors")  # the chance that each sensor can see it just now
+    seen_at: Array[float] = sized("sensors")
+    in_view: Array[float] = sized("sensors")  # by its reach and blind band, at its last scan
 
 
 @dataclass(frozen=True)
@@ -53,5 +52,5 @@ class Posterior:
 
     @classmethod
     def empty(cls, state: Dtype, sensors: int, columns: int) -> Posterior:
-        tracks, chains = np.zeros(0, track_dtype(sensors)), (np.zeros((0, VALUES + columns)),) * sensors
+        tracks, chains = np.zeros(0, Candidate.dtype(sensors=sensors)), (np.zeros((0, VALUES + columns)),) * sensors
         return cls(-np.inf, np.zeros(0, state), tracks, np.full((sensors, 2), np.nan), (Clutter(),) * sensors, chains)

@@ -1,4 +1,4 @@
-"""Where a scan meets the tracker: its time is judged, keyed tracks take their part, and the crowd takes the rest."""
+"""Where a scan meets the tracker: its time is checked, keyed tracks take their part, and unlabelled ones the rest."""
 
 import math
 import zlib
@@ -32,19 +32,12 @@ class Scanner:
         if self.unlabelled.is_late(time) and not (agreed and newest - time > clock["near"]):
             message["disordered"] = True
             return Reason.LATE
-        wild = (
-            time - newest > clock["near"]
-            and not agreed
-            and clock["steady"] > 1
-            and len(self.unlabelled.posterior.tracks)
-        )
-        return Reason.CLOCK_AHEAD if wild else Reason.ACCEPTED
+        wild = time - newest > clock["near"] and not agreed and clock["steady"] > 1
+        return Reason.CLOCK_AHEAD if wild and len(self.unlabelled.posterior.tracks) else Reason.ACCEPTED
 
     def _keyed(self) -> tuple[Any, Any]:
         tables = self._table.tables
-        slots = (
-            np.flatnonzero(tables["tracks"]["listed"]) if self._table["timing"]["queue"]["length"] else np.zeros(0, int)
-        )
+        slots = np.flatnonzero(tables["tracks"]["listed"] if self._table["timing"]["queue"]["length"] else [])
         states = tables["states"][tables["nodes"]["state"][tables["tracks"]["chain"]["head"][slots]]]
         started = np.flatnonzero(states["hits"] > 0)
         # Slots depend on batching, so the tracks are put in an order of their own.
@@ -68,7 +61,7 @@ class Scanner:
         message["reason"] = reason
         if reason != Reason.ACCEPTED:
             return []
-        if unlabelled.is_late(time):  # the scene had followed a wild clock
+        if unlabelled.is_late(time):  # the posterior had followed a wild clock
             found.append(unlabelled.end(keys))
         template = message["values"].copy()
         values = np.where(np.isnan(values) & self._aside.is_context, template, values)

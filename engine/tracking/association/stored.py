@@ -1,4 +1,4 @@
-"""Scans and scenes in a snapshot. What varies in length is stored end to end, beside its lengths."""
+"""Scans and posteriors in a snapshot. What varies in length is stored end to end, beside its lengths."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -60,7 +60,7 @@ def restore_scans(stored: Snapshot, rewiring: Rewiring) -> list[Scan]:
 
 
 def store_posteriors(posteriors: Sequence[Posterior], modes: ModeSet) -> Snapshot:
-    """What is known of each sensor has a row for each sensor of each scene."""
+    """What is known of each sensor has a row for each sensor of each posterior."""
     clutter = [own for posterior in posteriors for own in posterior.clutter]
     chains = [own for posterior in posteriors for own in posterior.chains]
     points, ends = np.concatenate([own.points for own in clutter]), np.concatenate(chains)
@@ -87,7 +87,7 @@ def store_posteriors(posteriors: Sequence[Posterior], modes: ModeSet) -> Snapsho
 
 
 def restore_posteriors(stored: Snapshot, empty: Posterior, states: NDArray[Any], rewiring: Rewiring) -> list[Posterior]:
-    """Under other wiring only the last scene's tracks stay, and all that was known of each sensor goes."""
+    """Under other wiring only the last posterior's tracks stay, and all that was known of each sensor goes."""
     tracks, times = np.zeros(len(states), empty.tracks.dtype), stored["time"].tolist()
     fill(tracks, _TRACK, part("tracks.", stored))
     if rewiring.columns is None:

@@ -63,15 +63,8 @@ class Unlabelled:
         keep = np.zeros(len(posterior.tracks), bool)
         if slot is not None:
             keep = ~among(posterior.tracks["id"], self._shown[self._shown[:, 1] == slot, 0])
-        self._posteriors = [
-            replace(
-                posterior,
-                time=posterior.time + silent_for,
-                states=posterior.states[keep],
-                tracks=posterior.tracks[keep],
-            )
-        ]
-        self._scans = []
+        kept = replace(posterior, states=posterior.states[keep], tracks=posterior.tracks[keep])
+        self._posteriors, self._scans = [replace(kept, time=posterior.time + silent_for)], []
         ended = self._publish(np.zeros(0), keys)
         if slot is None:
             self._posteriors = [replace(self._empty, clutter=posterior.clutter)]
@@ -81,9 +74,8 @@ class Unlabelled:
         """A new track that is where a lost one was goes on under its key, as happens after a rewind or a merge."""
         if not (len(lost) and len(fresh)):
             return {}
-        old, new = (
-            self.workspace.forecast(each, self.posterior.time) for each in (self._shown_states[lost], states[fresh])
-        )
+        time = self.posterior.time
+        old, new = (self.workspace.forecast(each, time) for each in (self._shown_states[lost], states[fresh]))
         nearest = cKDTree(new.mean[:, :3]).query(old.mean[:, :3])[1]
         same = existence.coincide(old, np.arange(len(old)), new, nearest, 0.0, widen=2.0)
         return dict(zip(fresh[nearest[same]].tolist(), lost[same].tolist(), strict=True))

@@ -1,80 +1,18 @@
 """The IMM-EKF (Nguyen and Dogancay 2020, section 2.4.3), on a bank that holds one track in each lane."""
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.lanes import LANES, WIDTH, Number, anywhere, every_lane, where, with_lane
+from kalmix.engine.compiled.lanes import WIDTH, Lanes, Number, anywhere, every_lane, where, with_lane
 from kalmix.engine.compiled.memory import lanes_from, local_like, transpose
-from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Ref, array, struct
-from kalmix.engine.switching import switching_dtype, transition
+from kalmix.engine.compiled.struct import Array, Matrix, Rows
+from kalmix.engine.switching import transition
+from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.models.motion import move
 from kalmix.engine.tracking.spec import Motion
-
-
-def bank_dtype(dimensions: int, modes: int, accelerates: bool, turns: bool) -> Dtype:
-    """The sizes that a kernel is compiled for."""
-    n = dimensions * (2 + accelerates) + turns
-    vector, matrix = array(LANES, n), array(LANES, n, n)
-    mode = struct(
-        x=vector,
-        P=matrix,  # only its upper triangle is kept current
-        mu=LANES,
-        predicted=array(LANES, 2 * dimensions),  # readings of one time share this linearisation point
-        x0=vector,  # the mixed estimate; during an update, the one on trial
-        P0=matrix,
-        weight=LANES,
-        nis=LANES,  # of the message so far
-        density=LANES,  # its likelihood, but for exp(-nis / 2)
-        trial_nis=LANES,
-        trial_spread=LANES,
-        angle=LANES,
-        turn_terms=array(LANES, 6),
-        motion=INT,
-        noise=FLOAT,
-        vertical_noise=FLOAT,
-        turn_rate=FLOAT,
-        turn_noise=FLOAT,
-        probability=FLOAT,
-        padding=array(FLOAT, 2),  # keeps the next mode's lanes aligned
-    )
-    return struct(
-        modes=array(mode, modes),
-        folded=mode,  # every mode of a lone track, one in each lane
-        x=vector,
-        P=matrix,
-        packed=array(LANES, packed_size(dimensions, modes, n)),
-        square=array(LANES, WIDTH),
-        sources=array(INT, WIDTH),
-        dt=LANES,
-        last_dt=LANES,
-        added_noise=LANES,
-        likelihood=LANES,  # of the message, but for exp(-least_nis / 2) and its constant
-        least_nis=LANES,
-        surprise=LANES,  # in bits
-        gate=LANES,
-        nis=LANES,
-        switching=switching_dtype(modes, LANES),
-        careful=INT,  # allow for what linearising leaves out, which the textbook filter does not
-        start_x=array(FLOAT, n),
-        start_variance=array(FLOAT, n),
-        # Only the lengths of these matter.
-        mode_size=array(FLOAT, mode.itemsize // LANES.itemsize),
-        axes=array(FLOAT, dimensions),
-        accelerations=array(FLOAT, dimensions * accelerates),
-        turn=array(FLOAT, int(turns)),
-    )
-
-
-def packed_mode(dimensions: int, states: int) -> Dtype:
-    """One mode among a track's `numbers`, as `pack` writes it. `P` is the upper triangle, row by row."""
-    sizes = {"predicted": 2 * dimensions, "x": states, "P": states * (states + 1) // 2}
-    return struct(mu=FLOAT, **{name: array(FLOAT, size) for name, size in sizes.items()})
-
-
-def packed_size(dimensions: int, modes: int, states: int) -> int:
-    return modes * packed_mode(dimensions, states).itemsize // FLOAT.itemsize
+from kalmix.engine.tracking.table import State
 
 
 @routine
-def unpack(bank: Ref, states: Ref, lanes: int, wanted: Number) -> None:
+def unpack(bank: Bank, states: Rows[State], lanes: int, wanted: Number) -> None:
     """Into the lanes where `wanted` is above zero, from the states that `bank.sources` numbers."""
     packed, square, size, takes = bank.packed, local_like(bank.square), len(bank.packed), wanted > 0.0
     for lane in range(lanes, WIDTH):
@@ -108,7 +46,7 @@ def unpack(bank: Ref, states: Ref, lanes: int, wanted: Number) -> None:
 
 
 @inline
-def pack(bank: Ref, lane: int, numbers: Ref) -> None:
+def pack(bank: Bank, lane: int, numbers: Array[float]) -> None:
     at = 0
     for m in range(len(bank.modes)):
         mode = bank.modes[m]
@@ -127,8 +65,8 @@ def pack(bank: Ref, lane: int, numbers: Ref) -> None:
 
 
 @inline
-def _match(bank: Ref, x: Ref, P: Ref, first: int, stop: int) -> None:
-    """The mean and covariance of the modes under their `weight`, for states in range(first, stop)."""
+def _match(bank: Bank, x: Array[Lanes], P: Matrix[Lanes], first: int, stop: int) -> None:
+    """Moment matching over states in range(first, stop): x = sum w x_m, P = sum w (P_m + (x_m - x)(x_m - x)')."""
     modes, mean, gap, sums = bank.modes, local_like(x), local_like(x), local_like(P)
     for i in range(first, stop):
         total = every_lane(0.0)
@@ -153,7 +91,7 @@ def _match(bank: Ref, x: Ref, P: Ref, first: int, stop: int) -> None:
 
 
 @inline
-def _lend(bank: Ref, owner: Motion, first: int, stop: int) -> None:
+def _lend(bank: Bank, owner: Motion, first: int, stop: int) -> None:
     """Give the states that only some modes estimate to the others, so that mixing does not drag them to zero."""
     total = every_lane(0.0)
     for m in range(len(bank.modes)):
@@ -172,8 +110,8 @@ def _lend(bank: Ref, owner: Motion, first: int, stop: int) -> None:
 
 
 @routine
-def predict(bank: Ref, lanes: int) -> None:
-    """Mix the modes and move each on by `bank.dt`."""
+def predict(bank: Bank, lanes: int) -> None:
+    """Mix, with c_m = sum_l p_lm mu_l and weights p_lm mu_l / c_m, then move each mode by `bank.dt`. mu_m = c_m."""
     modes, n, d = bank.modes, len(bank.x), len(bank.axes)
     if anywhere(~(bank.dt == bank.last_dt)):
         transition(bank.switching, bank.dt, len(modes))
@@ -200,15 +138,15 @@ def predict(bank: Ref, lanes: int) -> None:
 
 
 @inline
-def combine(bank: Ref) -> None:
-    """Set `bank.x` and `bank.P`, for position and velocity."""
+def combine(bank: Bank) -> None:
+    """Match `bank.x` (2d) and `bank.P` (2d, 2d) to the modes, weighted by mu."""
     for m in range(len(bank.modes)):
         bank.modes[m].weight = bank.modes[m].mu
     _match(bank, bank.x, bank.P, 0, 2 * len(bank.axes))
 
 
 @inline
-def begin(bank: Ref, lane: int) -> None:
+def begin(bank: Bank, lane: int) -> None:
     """Set a lane to the starting estimate."""
     for m in range(len(bank.modes)):
         mode = bank.modes[m]
@@ -222,8 +160,8 @@ def begin(bank: Ref, lane: int) -> None:
 
 
 @inline
-def begin_at(bank: Ref, lane: int, x: Ref, P: Ref) -> None:
-    """The same, with position and velocity from a solution in three dimensions."""
+def begin_at(bank: Bank, lane: int, x: Array[float], P: Matrix[float]) -> None:
+    """The same, with position and velocity from the solver's x (6) and P (6, 6)."""
     begin(bank, lane)
     d = len(bank.axes)
     for m in range(len(bank.modes)):

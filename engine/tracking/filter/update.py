@@ -1,4 +1,4 @@
-"""The update of the IMM-EKF: each look into every mode, and the modes' new probabilities.
+"""The update of the IMM-EKF: each measurement into every mode, and the modes' new probabilities.
 
 A track that is alone in the bank would leave most lanes idle, so its modes are folded into the lanes of one filter.
 """
@@ -9,21 +9,23 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kalmix.engine.compiled.functions import decay
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.lanes import WIDTH, Number, every_lane, where, with_lane
+from kalmix.engine.compiled.lanes import WIDTH, Lanes, Number, every_lane, where, with_lane
 from kalmix.engine.compiled.memory import local_like
-from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.compiled.struct import Array, Matrix
+from kalmix.engine.tracking.bank import Bank, Filter
 from kalmix.engine.tracking.models.measurement import linearise, spread_of
 from kalmix.engine.tracking.models.readings import spread_first
+from kalmix.engine.tracking.table import Line, Measurement
 
 
 @inline
-def _is_folded(bank: Ref, lanes: int) -> bool:
+def _is_folded(bank: Bank, lanes: int) -> bool:
     return lanes == 1 and 1 < len(bank.modes) <= WIDTH
 
 
 @inline
-def _folded(bank: Ref, first: Ref, stride: int, at: int) -> Number:
-    """A number from each mode, `at` places after `first`."""
+def _folded(bank: Bank, first: Array[Lanes], stride: int, at: int) -> Number:
+    """Lane m takes mode m's `first[at]`, which lies m strides after mode 0's."""
     number = every_lane(first[at, 0])
     for m in range(1, min(len(bank.modes), WIDTH)):
         number = with_lane(number, m, first[at + m * stride, 0])
@@ -31,7 +33,7 @@ def _folded(bank: Ref, first: Ref, stride: int, at: int) -> Number:
 
 
 @inline
-def open_update(bank: Ref, lanes: int) -> None:
+def open_update(bank: Bank, lanes: int) -> None:
     modes, folded, n, stride = bank.modes, bank.folded, len(bank.x), len(bank.mode_size)
     for m in range(len(modes)):
         modes[m].nis, modes[m].density = 0.0, 1.0
@@ -45,12 +47,12 @@ def open_update(bank: Ref, lanes: int) -> None:
 
 
 @inline
-def _absorb(bank: Ref, x: Ref, P: Ref, predicted: Ref, line: Ref, read: Number) -> tuple[Number, Number]:
-    """One scalar update of P's upper triangle. In turn, about one point, these equal the stacked update.
+def _absorb(mode: Filter, x: Array[Lanes], P: Matrix[Lanes], line: Line, read: Number) -> tuple[Number, Number]:
+    """One scalar update of x (n) and P's upper triangle (n, n). Returns the NIS, y^2 / s, and s.
 
-    Returns its NIS and the innovation's variance.
+    y = line.y - h (x - predicted), s = h P h' + r, K = P h' / s and x += K y. In turn, these equal the stacked update.
     """
-    h, Ph, left, n, d = local_like(x), local_like(x), local_like(P), len(x), len(bank.axes)
+    h, Ph, left, n, d = local_like(x), local_like(x), local_like(P), len(x), len(mode.predicted) // 2
     y, r = where(read, line.y, 0.0), where(read, line.r, 1.0)
     for i in range(d):
         h[i], h[d + i] = where(read, line.h[i], 0.0), where(read, line.h[3 + i], 0.0)
@@ -61,7 +63,7 @@ def _absorb(bank: Ref, x: Ref, P: Ref, predicted: Ref, line: Ref, read: Number) 
         Ph[i] = total
     s = r
     for k in range(2 * d):
-        y -= h[k] * (x[k] - predicted[k])
+        y -= h[k] * (x[k] - mode.predicted[k])
         s += h[k] * Ph[k]
     inverse = 1.0 / s
     # Joseph's form, A (I - K h)' + K r K' with A = (I - K h) P, stays positive when a reading is far sharper than P.
@@ -81,14 +83,14 @@ def _absorb(bank: Ref, x: Ref, P: Ref, predicted: Ref, line: Ref, read: Number) 
 
 
 @inline
-def _axes(numbers: Ref, first: int, d: int) -> tuple[Number, Number, Number]:
+def _axes(numbers: Array[Lanes], first: int, d: int) -> tuple[Number, Number, Number]:
     zero = every_lane(0.0)
     return numbers[first], numbers[first + 1] if d > 1 else zero, numbers[first + 2] if d > 2 else zero
 
 
 @routine
-def _try_measurement(bank: Ref, mode: Ref, measurement: Ref, present: int, lines: Ref, lanes: int) -> None:
-    """From `x` and `P` into `x0` and `P0`."""
+def _try(bank: Bank, mode: Filter, measurement: Measurement, present: int, lines: Array[Line], lanes: int) -> None:
+    """Update `x` and `P` into `x0` and `P0`. `trial_nis` is sum y^2 / s, and `trial_spread` is sqrt(prod s / r)."""
     x, P, d = local_like(mode.x), local_like(mode.P), len(bank.axes)
     position, velocity = _axes(mode.predicted, 0, d), _axes(mode.predicted, d, d)
     linearise(measurement, present, position, velocity, spread_of(mode.P, d), bank.careful > 0, lines, lanes)
@@ -97,16 +99,16 @@ def _try_measurement(bank: Ref, mode: Ref, measurement: Ref, present: int, lines
     while present >> reading:
         reading += trailing_zeros(present >> reading)
         read = measurement.z[reading] == measurement.z[reading]
-        own, s = _absorb(bank, x, P, mode.predicted, lines[reading], read)
+        own, s = _absorb(mode, x, P, lines[reading], read)
         nis += own
-        variance *= s / where(read, measurement.r[reading], 1.0)  # a unit that is the same for every mode
+        variance *= s / where(read, measurement.r[reading], 1.0)  # r is common to the modes, and keeps this in range
         reading += 1
     _copy(x, P, mode.x0, mode.P0)
     mode.trial_nis, mode.trial_spread = nis, math.sqrt(variance)
 
 
 @inline
-def _copy(x: Ref, P: Ref, to_x: Ref, to_P: Ref) -> None:
+def _copy(x: Array[Lanes], P: Matrix[Lanes], to_x: Array[Lanes], to_P: Matrix[Lanes]) -> None:
     for i in range(len(x)):
         to_x[i] = x[i]
         for j in range(len(x)):
@@ -115,7 +117,7 @@ def _copy(x: Ref, P: Ref, to_x: Ref, to_P: Ref) -> None:
 
 
 @inline
-def _keep(mode: Ref, passed: Number) -> None:
+def _keep(mode: Filter, passed: Number) -> None:
     for i in range(len(mode.x)):
         mode.x[i] = where(passed, mode.x0[i], mode.x[i])
         for j in range(len(mode.x)):
@@ -124,22 +126,22 @@ def _keep(mode: Ref, passed: Number) -> None:
 
 
 @inline
-def take_measurement(bank: Ref, measurement: Ref, present: int, lines: Ref, lanes: int) -> Number:
-    """Set `bank.nis` to the look's NIS under the mode that fits it best, and return the average over the modes.
+def take_measurement(bank: Bank, measurement: Measurement, present: int, lines: Array[Line], lanes: int) -> Number:
+    """Update every mode, except in lanes where the least NIS of any mode exceeds `bank.gate`.
 
-    Lanes where the best passes `bank.gate` are left as they were.
+    Sets `bank.nis` to that least NIS, and returns sum mu_m NIS_m.
     """
     modes, folded, is_folded = bank.modes, bank.folded, _is_folded(bank, lanes)
     if is_folded:
         spread_first(measurement, present)
-        _try_measurement(bank, folded, measurement, present, lines, len(modes))
+        _try(bank, folded, measurement, present, lines, len(modes))
     best, average = every_lane(math.inf), every_lane(0.0)
     for m in range(len(modes)):
         mode = modes[m]
         if is_folded:
             mode.trial_nis, mode.trial_spread = every_lane(folded.trial_nis[m]), every_lane(folded.trial_spread[m])
         else:
-            _try_measurement(bank, mode, measurement, present, lines, lanes)
+            _try(bank, mode, measurement, present, lines, lanes)
         best = where((mode.mu > 0.0) & (mode.trial_nis < best), mode.trial_nis, best)
         average += mode.mu * mode.trial_nis
     bank.nis = best
@@ -156,7 +158,7 @@ def take_measurement(bank: Ref, measurement: Ref, present: int, lines: Ref, lane
 
 
 @inline
-def close_update(bank: Ref, lanes: int) -> None:
+def close_update(bank: Bank, lanes: int) -> None:
     """Only the upper triangles are left current."""
     folded, n = bank.folded, len(bank.x)
     for m in range(len(bank.modes) if _is_folded(bank, lanes) else 0):
@@ -170,8 +172,8 @@ def close_update(bank: Ref, lanes: int) -> None:
 
 
 @inline
-def _weigh(bank: Ref) -> None:
-    """Turn the message's likelihoods into mode probabilities, and set `bank.nis` to its NIS under them."""
+def _weigh(bank: Bank) -> None:
+    """mu_m is made proportional to mu_m density_m exp(-NIS_m / 2). Then `bank.nis` is sum mu_m NIS_m."""
     modes = bank.modes
     least = every_lane(math.inf)  # taken out of the exponents, so that they cannot all underflow
     for m in range(len(modes)):

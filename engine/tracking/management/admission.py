@@ -3,18 +3,19 @@
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.compiled.struct import Array
 from kalmix.engine.stream.clock import agrees
 from kalmix.engine.stream.history import NONE
-from kalmix.engine.stream.inbox import value_of
+from kalmix.engine.stream.inbox import Batch, Message, value_of
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.tracking.spec import COVARIANCE, LAT, LON, SENSOR_X, WAVEFORM
+from kalmix.engine.tracking.table import Track, TrackTable
 
 _UNLIKELY_GAP = 30 * 86400.0
 
 
 @routine
-def _is_positive(inbox: Ref, values: Ref, sensor: int) -> bool:
+def _is_positive(inbox: Batch, values: Array[float], sensor: int) -> bool:
     """A covariance is whole and positive, or absent."""
     xx, xy = value_of(inbox, values, sensor, COVARIANCE), value_of(inbox, values, sensor, COVARIANCE + 1)
     xz, yy = value_of(inbox, values, sensor, COVARIANCE + 2), value_of(inbox, values, sensor, COVARIANCE + 3)
@@ -27,15 +28,18 @@ def _is_positive(inbox: Ref, values: Ref, sensor: int) -> bool:
 
 
 @inline
-def check_sensors(table: Ref, inbox: Ref, message: Ref) -> Reason:
+def _lacks(inbox: Batch, message: Message, sensor: int, quantity: int) -> bool:
+    return math.isnan(value_of(inbox, message.values, sensor, quantity))
+
+
+@inline
+def check_sensors(table: TrackTable, inbox: Batch, message: Message) -> Reason:
     """Hold each sensor to its reach and to whole positions."""
     for sensor in range(message.sensor, message.sensor_stop):
         settings = table.sensors[sensor]
-        if table.earth and math.isnan(value_of(inbox, message.values, sensor, LAT)) != math.isnan(
-            value_of(inbox, message.values, sensor, LON)
-        ):
+        if table.earth and _lacks(inbox, message, sensor, LAT) != _lacks(inbox, message, sensor, LON):
             return Reason.INCOMPLETE
-        if settings.snr and message.readings and math.isnan(value_of(inbox, message.values, sensor, WAVEFORM)):
+        if settings.snr and message.readings and _lacks(inbox, message, sensor, WAVEFORM):
             return Reason.INCOMPLETE
         if settings.has_covariance and not _is_positive(inbox, message.values, sensor):
             return Reason.IMPOSSIBLE_VALUE
@@ -54,7 +58,7 @@ def check_sensors(table: Ref, inbox: Ref, message: Ref) -> Reason:
 
 
 @inline
-def note_places(table: Ref, inbox: Ref, message: Ref) -> None:
+def note_places(table: TrackTable, inbox: Batch, message: Message) -> None:
     """A moving sensor is where it last said. The message is given that place, so that a rewind finds it there."""
     for sensor in range(message.sensor, message.sensor_stop):
         fields, place = inbox.sensors[sensor], table.sensors[sensor].place
@@ -70,7 +74,7 @@ def note_places(table: Ref, inbox: Ref, message: Ref) -> None:
 
 
 @routine
-def is_repeat(table: Ref, inbox: Ref, index: int, message: Ref) -> bool:
+def is_repeat(table: TrackTable, inbox: Batch, index: int, message: Message) -> bool:
     """Blank each reading that its sensor has already given for this time. True if none is left."""
     while index != NONE and table.nodes[index].time == message.time:
         node = table.nodes[index]
@@ -84,18 +88,18 @@ def is_repeat(table: Ref, inbox: Ref, index: int, message: Ref) -> bool:
                     message.values[field.column] = math.nan
                     message.readings -= 1
         index = node.previous
-    return bool(message.readings == 0)
+    return message.readings == 0
 
 
 @inline
-def runs_ahead(table: Ref, track: Ref, message: Ref) -> bool:
+def runs_ahead(table: TrackTable, track: Track, message: Message) -> bool:
     """Whether a message would drag its track to a time that nothing else bears out."""
     clock, head = table.timing.clock, table.nodes[track.chain.head]
     lead = message.time - head.time
     if lead <= table.lateness or abs(message.time - message.arrival) <= table.lateness:
         return False
     if track.distrusted == message.sensor + 1 and head.sensor != message.sensor:
-        return bool(clock.elapsed - track.heard < clock.near and lead > track.lead / 2.0)
+        return clock.elapsed - track.heard < clock.near and lead > track.lead / 2.0
     if lead <= table.end_after or agrees(clock, message.time):
         return False
-    return bool(clock.steady > 1 and (head.sensor != message.sensor or lead > _UNLIKELY_GAP))
+    return clock.steady > 1 and (head.sensor != message.sensor or lead > _UNLIKELY_GAP)

@@ -1,26 +1,24 @@
 """Start a track from measurements alone.
 
 Finds the position and velocity that best explain a window of recent messages, by damped Gauss-Newton. Where no one
-look fixes the position, it runs from seeds all around, one in each lane, and waits while two places fit alike.
+measurement fixes the position, it runs from seeds all around, one in each lane, and waits while two places fit alike.
 """
 
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import WIDTH, Number, anywhere, every_lane, where
-from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import Vector, add, dot, length, load, scale, store, subtract
 from kalmix.engine.stream.history import NONE
-from kalmix.engine.stream.inbox import value_of
-from kalmix.engine.tracking.geodesy import set_frame, vertical_at
+from kalmix.engine.stream.inbox import Batch, value_of
+from kalmix.engine.tracking.geodesy import copy_frame, set_frame, vertical_at
 from kalmix.engine.tracking.models.measurement import linearise, spread_of
-from kalmix.engine.tracking.models.readings import POLAR, clear, has, read_measurement
+from kalmix.engine.tracking.models.readings import POLAR, clear, has, in_lane, read_measurement, spread_first
 from kalmix.engine.tracking.spec import AZIMUTH, ELEVATION, LAT, LON, RANGE, READINGS, VX, Earth, X, Y, Z
-from kalmix.engine.tracking.table import WINDOW
+from kalmix.engine.tracking.table import SEEDS, WINDOW, Solver, TrackTable
 
 UNDETERMINED, MISFIT, SOLVED = range(3)
 
-_SEEDS = 32
 _ITERATIONS = 40
 _FAR = 1e7  # metres: the sigma of a position that nothing is known about
 _RIVAL_COST = 12.0  # another place that fits within this much chi-squared keeps the position open
@@ -28,12 +26,7 @@ _UNSEEN_HEIGHT = 1e4  # the sigma of a height that waits for its first reading
 
 
 @inline
-def _first_lane(vector: Ref) -> Vector:
-    return vector[0, 0], vector[1, 0], vector[2, 0]
-
-
-@inline
-def _centre_frame(table: Ref, inbox: Ref, index: int, window: int) -> bool:
+def _centre_frame(table: TrackTable, inbox: Batch, index: int, window: int) -> bool:
     """On the newest latitude and longitude in the window."""
     for _ in range(window):
         node = table.nodes[index]
@@ -50,8 +43,8 @@ def _centre_frame(table: Ref, inbox: Ref, index: int, window: int) -> bool:
 
 
 @routine
-def _gather(table: Ref, inbox: Ref, index: int, window: int) -> None:
-    """Put the window's looks, newest first, in every lane."""
+def _gather(table: TrackTable, inbox: Batch, index: int, window: int) -> None:
+    """Put the window's measurements, newest first, in every lane."""
     solver, now = table.solver, table.nodes[index].time
     solver.count = 0
     for _ in range(window):
@@ -65,27 +58,14 @@ def _gather(table: Ref, inbox: Ref, index: int, window: int) -> None:
             if present:
                 solver.present[solver.count], solver.ages[solver.count] = present, now - node.time
                 solver.count += 1
-                for reading in range(READINGS):
-                    measurement.z[reading], measurement.r[reading] = (
-                        measurement.z[reading, 0],
-                        measurement.r[reading, 0],
-                    )
-                measurement.bistatic, measurement.coupling = measurement.bistatic[0], measurement.coupling[0]
-                for axis in range(3):
-                    measurement.receiver[axis], measurement.transmitter[axis] = (
-                        measurement.receiver[axis, 0],
-                        measurement.transmitter[axis, 0],
-                    )
-                    measurement.receiver_velocity[axis] = measurement.receiver_velocity[axis, 0]
-                    for reading in range(RANGE):
-                        measurement.axes[reading, axis] = measurement.axes[reading, axis, 0]
+                spread_first(measurement, present)
         index = node.previous
         if index == NONE:
             return
 
 
 @inline
-def _set_prior(table: Ref, seen: int) -> None:
+def _set_prior(table: TrackTable, seen: int) -> None:
     solver = table.solver
     for axis in range(3):
         solver.prior[axis], solver.prior[3 + axis] = 0.0, 0.0
@@ -97,21 +77,20 @@ def _set_prior(table: Ref, seen: int) -> None:
 
 
 @inline
-def _seed(table: Ref, guide: int, seed: int) -> Vector:
-    """A place that agrees with the guiding look. Whatever that leaves open varies with the seed."""
+def _seed(table: TrackTable, guide: int, seed: int) -> Vector:
+    """A place that agrees with the guiding measurement. Whatever that leaves open varies with the seed."""
     measurement, present = table.solver.measurements[guide], table.solver.present[guide]
     if not present & POLAR:
         position = (0.0, 0.0, 0.0)
         for reading in range(VX):
             if has(present, reading):
-                position = add(position, scale(_first_lane(measurement.axes[reading]), measurement.z[reading, 0]))
+                position = add(position, scale(in_lane(measurement.axes[reading], 0), measurement.z[reading, 0]))
         return position
-    receiver = _first_lane(measurement.receiver)
-    baseline = scale(subtract(_first_lane(measurement.transmitter), receiver), measurement.bistatic[0])
-    path = max(measurement.z[RANGE, 0], math.sqrt(measurement.r[RANGE, 0])) * (2.0 - measurement.bistatic[0]) + length(
-        baseline
-    )
-    azimuth = measurement.z[AZIMUTH, 0] if has(present, AZIMUTH) else math.tau * (seed + 0.5) / _SEEDS
+    receiver = in_lane(measurement.receiver, 0)
+    baseline = scale(subtract(in_lane(measurement.transmitter, 0), receiver), measurement.bistatic[0])
+    distance = max(measurement.z[RANGE, 0], math.sqrt(measurement.r[RANGE, 0]))
+    path = distance * (2.0 - measurement.bistatic[0]) + length(baseline)
+    azimuth = measurement.z[AZIMUTH, 0] if has(present, AZIMUTH) else math.tau * (seed + 0.5) / SEEDS
     elevation = measurement.z[ELEVATION, 0] if has(present, ELEVATION) else 0.0
     if table.dimensions == 3 and has(present, RANGE) and not has(present, ELEVATION):
         rise = table.height - receiver[2] + (table.height_sigma if seed % 2 else 0.0) * (1.0 if seed % 4 == 1 else -1.0)
@@ -126,8 +105,8 @@ def _seed(table: Ref, guide: int, seed: int) -> Vector:
 
 
 @routine
-def _evaluate(table: Ref, lanes: int, careful: bool) -> Number:
-    """The chi-squared of `trial`, with its information matrix and gradient."""
+def _evaluate(table: TrackTable, lanes: int, careful: bool) -> Number:
+    """At `trial`: the cost sum y^2 / r, information sum h' h / r and gradient sum h' y / r, each with the prior's."""
     solver = table.solver
     x, cost = solver.trial, every_lane(0.0)
     for i in range(6):
@@ -158,8 +137,8 @@ def _evaluate(table: Ref, lanes: int, careful: bool) -> Number:
 
 
 @routine
-def _invert(solver: Ref, damping: Number) -> None:
-    """Gauss-Jordan, which needs no pivoting on a positive matrix."""
+def _invert(solver: Solver, damping: Number) -> None:
+    """covariance = (information + damping diag(information))^-1, by Gauss-Jordan: a positive matrix needs no pivots."""
     C = solver.covariance
     for i in range(6):
         for j in range(i):
@@ -178,7 +157,7 @@ def _invert(solver: Ref, damping: Number) -> None:
 
 
 @inline
-def _descend(table: Ref, lanes: int) -> Number:
+def _descend(table: TrackTable, lanes: int) -> Number:
     """From the seeds in `x` to their minima. Returns each one's cost and leaves its covariance."""
     solver = table.solver
     cost, damping, moving = every_lane(math.inf), every_lane(0.0), every_lane(0.0) == 0.0
@@ -205,7 +184,7 @@ def _descend(table: Ref, lanes: int) -> Number:
 
 
 @inline
-def _is_determined(table: Ref, seeds: int, least: float) -> bool:
+def _is_determined(table: TrackTable, seeds: int, least: float) -> bool:
     solver = table.solver
     C = solver.best_covariance
     for i in range(6):
@@ -220,7 +199,7 @@ def _is_determined(table: Ref, seeds: int, least: float) -> bool:
     reach = 0.0
     for index in range(solver.count):
         if solver.present[index] & POLAR:
-            reach = max(reach, length(subtract(load(solver.best), _first_lane(solver.measurements[index].receiver))))
+            reach = max(reach, length(subtract(load(solver.best), in_lane(solver.measurements[index].receiver, 0))))
     if reach > 0.0 and spread > (0.3 * reach) ** 2:
         return False
     determinant = C[0, 0] * C[1, 1] - C[0, 1] * C[0, 1]
@@ -233,7 +212,7 @@ def _is_determined(table: Ref, seeds: int, least: float) -> bool:
 
 
 @routine
-def solve(table: Ref, inbox: Ref, index: int, window: int) -> tuple[int, float]:
+def solve(table: TrackTable, inbox: Batch, index: int, window: int) -> tuple[int, float]:
     """From `window` messages that end at a node, set `solver.best`, its covariance and `solver.state.frame`.
 
     Returns the outcome, and the chi-squared over its degrees of freedom.
@@ -243,28 +222,26 @@ def solve(table: Ref, inbox: Ref, index: int, window: int) -> tuple[int, float]:
         if not _centre_frame(table, inbox, index, window):
             return UNDETERMINED, 0.0
     else:
-        store(solver.state.frame.up, load(table.origin.up))
-        store(solver.state.frame.east, load(table.origin.east))
-        solver.state.frame.height = table.origin.height
+        copy_frame(table.origin, solver.state.frame)
     _gather(table, inbox, index, window)
 
     flat = 1 << X | (1 << Y if table.dimensions > 1 else 0)
     polar_fix = 1 << RANGE | 1 << AZIMUTH
     seen = readings = rank = guide = 0
-    for measurement in range(solver.count):
-        present = solver.present[measurement]
+    for at in range(solver.count):
+        present = solver.present[at]
         seen |= present
         for reading in range(READINGS):
             readings += has(present, reading)
         fixes = present & flat == flat or present & polar_fix == polar_fix
         worth = 4 if fixes else 3 if has(present, RANGE) else 2 if has(present, AZIMUTH) else int(present & flat != 0)
         if worth > rank:
-            rank, guide = worth, measurement
+            rank, guide = worth, at
     if rank == 0:
         return UNDETERMINED, 0.0
     _set_prior(table, seen)
 
-    seeds, least = 1 if rank in (1, 4) else _SEEDS, math.inf
+    seeds, least = 1 if rank in (1, 4) else SEEDS, math.inf
     for first in range(0, seeds, WIDTH):
         lanes = min(seeds, WIDTH)
         for lane in range(WIDTH):

@@ -8,11 +8,11 @@ import math
 
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import where
-from kalmix.engine.compiled.struct import Ref
 from kalmix.engine.compiled.vectors import length, load, store, subtract
-from kalmix.engine.tracking.geodesy import separation
+from kalmix.engine.stream.inbox import Batch
+from kalmix.engine.tracking.geodesy import copy_frame, separation
 from kalmix.engine.tracking.management.initiation import MISFIT, SOLVED, solve
-from kalmix.engine.tracking.table import WINDOW
+from kalmix.engine.tracking.table import WINDOW, Frame, Job, State, TrackTable
 
 CONFIRMING_HITS = 3
 _STRIKES = 3  # outliers before a restart is tried; one fewer for a tentative track
@@ -21,24 +21,22 @@ _MOST_TOLERANCE = 100.0
 
 
 @inline
-def tolerate(state: Ref, nis: float) -> None:
+def tolerate(state: State, nis: float) -> None:
     """Follow the median NIS of a reading, which a minority of wild ones cannot move."""
     factor = where(nis > 1.2 * state.tolerance, 1.1, 1.0 / 1.1)  # a branch here would be guessed wrong half the time
     state.tolerance = min(max(state.tolerance * factor, 1.0), _MOST_TOLERANCE)
 
 
 @inline
-def begin_life(state: Ref, frame: Ref, hits: int) -> None:
+def begin_life(state: State, frame: Frame, hits: int) -> None:
     state.hits, state.born, state.fixed = hits, state.time, state.time
     state.misses = state.failures = state.wait = 0
     state.tolerance, state.starts = 1.0, state.starts + 1
-    store(state.frame.up, load(frame.up))
-    store(state.frame.east, load(frame.east))
-    state.frame.height = frame.height
+    copy_frame(frame, state.frame)
 
 
 @inline
-def _first_start(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
+def _first_start(table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
     state.window = min(state.window + 1, WINDOW)
     outcome, misfit = solve(table, inbox, job.node, state.window)
     job.misfit = misfit
@@ -58,7 +56,7 @@ def _first_start(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
 
 
 @inline
-def _restart(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
+def _restart(table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
     tentative = state.hits < CONFIRMING_HITS
     lost = state.time - state.fixed >= table.coast_after  # after so long, a reading is worth more than the prediction
     strikes = window = 0
@@ -92,7 +90,7 @@ def _restart(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
 
 
 @routine
-def _reconsider(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
+def _reconsider(table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
     # Readings of the first time are solved together, however many messages bring them.
     if state.hits == 0 or (state.hits == 1 and state.time == state.born):
         return _first_start(table, inbox, job, state)
@@ -100,7 +98,7 @@ def _reconsider(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
 
 
 @inline
-def manage(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
+def manage(table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
     """Note how the message fared. True if the track is to start from the solver's result."""
     if state.hits == 0 or (state.hits == 1 and state.time == state.born):
         return _reconsider(table, inbox, job, state)
@@ -111,4 +109,4 @@ def manage(table: Ref, inbox: Ref, job: Ref, state: Ref) -> bool:
         state.doubted, state.failures, state.wait = state.time, 0, 0
     state.misses = (state.misses << 1 | (job.outliers > 0)) & ((1 << WINDOW) - 1)
     state.window = int(math.log2(state.misses)) + 1 if state.misses else 0
-    return bool(job.outliers) and _reconsider(table, inbox, job, state)
+    return job.outliers > 0 and _reconsider(table, inbox, job, state)

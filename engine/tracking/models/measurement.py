@@ -1,15 +1,16 @@
-"""The measurement models: h(x) and its gradient for each reading of a look."""
+"""The measurement models: h(x) and its gradient for each reading of a measurement."""
 
 import math
 
 import numpy as np
 
 from kalmix.engine.compiled.jit import inline
-from kalmix.engine.compiled.lanes import Number, anywhere, every_lane, where, with_lane
-from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.compiled.lanes import Lanes, Number, anywhere, every_lane, where, with_lane
+from kalmix.engine.compiled.struct import Array, Matrix
 from kalmix.engine.compiled.vectors import Vector, add, dot, load, scale, subtract
 from kalmix.engine.tracking.models.readings import POLAR, has
 from kalmix.engine.tracking.spec import AZIMUTH, ELEVATION, RANGE, RANGE_RATE, READINGS, VX
+from kalmix.engine.tracking.table import Line, Measurement
 
 _TINY = 1e-18  # square metres added to a squared distance, so that a target on a sensor divides by no zero
 _CURVATURE = 2.0  # four times the second-order term, because the error is much the same from one reading to the next
@@ -18,7 +19,7 @@ type Spread = tuple[Number, Number, Number, Number, Number, Number]  # a positio
 
 
 @inline
-def spread_of(P: Ref, d: int) -> Spread:
+def spread_of(P: Matrix[Lanes], d: int) -> Spread:
     zero = every_lane(0.0)
     xy, yy = (P[0, 1], P[1, 1]) if d > 1 else (zero, zero)
     xz, yz, zz = (P[0, 2], P[1, 2], P[2, 2]) if d > 2 else (zero, zero, zero)
@@ -26,7 +27,7 @@ def spread_of(P: Ref, d: int) -> Spread:
 
 
 @inline
-def _set(line: Ref, y: Number, by_position: Vector, by_velocity: Vector, r: Number) -> None:
+def _set(line: Line, y: Number, by_position: Vector, by_velocity: Vector, r: Number) -> None:
     line.y, line.r = y, r
     line.h[0], line.h[1], line.h[2] = by_position
     line.h[3], line.h[4], line.h[5] = by_velocity
@@ -52,14 +53,16 @@ def _leg(offset: Vector, velocity: Vector) -> tuple[Number, Vector, Number, Vect
 
 @inline
 def _bend(P: Spread, direction: Vector, distance: Number) -> Number:
-    """The variance across a leg over its length: twice the mean error of taking its length to be linear."""
+    """(tr P - u' P u) / distance, for direction u: twice the mean error of taking a leg's length to be linear."""
     x, y, z = direction
     along = x * (P[0] * x + 2.0 * (P[1] * y + P[2] * z)) + y * (P[3] * y + 2.0 * P[4] * z) + P[5] * z * z
     return (P[0] + P[3] + P[5] - along) / distance
 
 
 @inline
-def _path(measurement: Ref, position: Vector, velocity: Vector, P: Spread, careful: bool, lines: Ref) -> None:
+def _path(
+    measurement: Measurement, position: Vector, velocity: Vector, P: Spread, careful: bool, lines: Array[Line]
+) -> None:
     spread = P[0] + P[3]
     offset = subtract(position, load(measurement.receiver))
     path, direction, rate, turning = _leg(offset, subtract(velocity, load(measurement.receiver_velocity)))
@@ -93,7 +96,7 @@ def _path(measurement: Ref, position: Vector, velocity: Vector, P: Spread, caref
 
 
 @inline
-def _azimuth(measurement: Ref, offset: Vector, spread: Number, line: Ref, lanes: int) -> None:
+def _azimuth(measurement: Measurement, offset: Vector, spread: Number, line: Line, lanes: int) -> None:
     east, north, _ = offset
     ground2 = east * east + north * north + _TINY
     y = measurement.z[AZIMUTH] - _atan2(east, north, lanes)
@@ -111,7 +114,7 @@ def _azimuth(measurement: Ref, offset: Vector, spread: Number, line: Ref, lanes:
 
 
 @inline
-def _elevation(measurement: Ref, offset: Vector, spread: Number, line: Ref, lanes: int) -> None:
+def _elevation(measurement: Measurement, offset: Vector, spread: Number, line: Line, lanes: int) -> None:
     east, north, up = offset
     ground2 = east * east + north * north + _TINY
     ground, slant2 = math.sqrt(ground2), ground2 + up * up
@@ -122,8 +125,8 @@ def _elevation(measurement: Ref, offset: Vector, spread: Number, line: Ref, lane
 
 
 @inline
-def _swing(measurement: Ref, position: Vector, P: Spread, lanes: int) -> tuple[Vector, Spread]:
-    """Where to linearise, and how uncertain that is: round at the measured bearing, if the prediction is far vaguer."""
+def _swing(measurement: Measurement, position: Vector, P: Spread, lanes: int) -> tuple[Vector, Spread]:
+    """The linearisation point and its spread: moved round to the measured bearing, if the prediction is far vaguer."""
     east, north, _ = subtract(position, load(measurement.receiver))
     ground2 = east * east + north * north + _TINY
     across = (P[0] * north * north - 2.0 * P[1] * east * north + P[3] * east * east) / ground2
@@ -143,9 +146,16 @@ def _swing(measurement: Ref, position: Vector, P: Spread, lanes: int) -> tuple[V
 
 @inline
 def linearise(
-    measurement: Ref, present: int, position: Vector, velocity: Vector, P: Spread, careful: bool, lines: Ref, lanes: int
+    measurement: Measurement,
+    present: int,
+    position: Vector,
+    velocity: Vector,
+    P: Spread,
+    careful: bool,
+    lines: Array[Line],
+    lanes: int,
 ) -> None:
-    """Fill `lines` for the readings in `present`. If `careful`, a range counts only as its curvature allows."""
+    """Fill `lines` for the readings in `present`. If `careful`, a range's variance is at least 2 bend^2."""
     zero = (0.0, 0.0, 0.0)
     for reading in range(RANGE):
         if has(present, reading):

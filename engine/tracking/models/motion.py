@@ -3,16 +3,17 @@
 import math
 
 from kalmix.engine.compiled.jit import inline
-from kalmix.engine.compiled.lanes import Number, every_lane, where, with_lane
+from kalmix.engine.compiled.lanes import Lanes, Number, every_lane, where, with_lane
 from kalmix.engine.compiled.memory import local_like
-from kalmix.engine.compiled.struct import Ref
+from kalmix.engine.compiled.struct import Array, Matrix
+from kalmix.engine.tracking.bank import Bank, Filter
 from kalmix.engine.tracking.spec import Motion
 
 _MOST_ANGLE, _MOST_ANGLE_SIGMA, _LINEAR_ANGLE = 1.6, 0.5, 0.2  # radians in one step
 
 
 @inline
-def _turn_terms(mode: Ref, rate: Number, dt: Number, lanes: int) -> None:
+def _turn_terms(mode: Filter, rate: Number, dt: Number, lanes: int) -> None:
     """sin a, cos a, sin(a) / a, (1 - cos a) / a and the last two's derivatives, for the angle turned."""
     terms = mode.turn_terms
     for lane in range(lanes):
@@ -32,7 +33,7 @@ def _turn_terms(mode: Ref, rate: Number, dt: Number, lanes: int) -> None:
 
 
 @inline
-def _turn(bank: Ref, F: Ref, mode: Ref, x: Ref, dt: Number, lanes: int) -> None:
+def _turn(bank: Bank, F: Matrix[Lanes], mode: Filter, x: Array[Lanes], dt: Number, lanes: int) -> None:
     d, w = len(bank.axes), len(x) - 1
     estimated = len(bank.turn) > 0 and mode.motion == Motion.COORDINATED_TURN
     _turn_terms(mode, x[w] if estimated else every_lane(mode.turn_rate), dt, lanes)
@@ -43,16 +44,16 @@ def _turn(bank: Ref, F: Ref, mode: Ref, x: Ref, dt: Number, lanes: int) -> None:
 
 
 @inline
-def _turn_rate_gradient(bank: Ref, F: Ref, mode: Ref, before: Ref, after: Ref, dt: Number) -> None:
-    d, w = len(bank.axes), len(after) - 1
+def _turn_rate_gradient(bank: Bank, F: Matrix[Lanes], mode: Filter, dt: Number) -> None:
+    d, w, before, after = len(bank.axes), len(mode.x) - 1, mode.x0, mode.x
     along, aside = mode.turn_terms[4] * dt * dt, mode.turn_terms[5] * dt * dt
     F[0, w], F[1, w] = along * before[d] - aside * before[d + 1], aside * before[d] + along * before[d + 1]
     F[d, w], F[d + 1, w] = -dt * after[d + 1], dt * after[d]
 
 
 @inline
-def _add_noise(bank: Ref, mode: Ref, P: Ref, dt: Number) -> None:
-    """To the upper triangle."""
+def _add_noise(bank: Bank, mode: Filter, P: Matrix[Lanes], dt: Number) -> None:
+    """P += Q, in the upper triangle: white acceleration of density q on each axis, or white jerk."""
     d = len(bank.axes)
     dt2 = dt * dt
     for p in range(d):
@@ -73,7 +74,7 @@ def _add_noise(bank: Ref, mode: Ref, P: Ref, dt: Number) -> None:
 
 
 @inline
-def _tame_turn(bank: Ref, mode: Ref, dt: Number) -> None:
+def _tame_turn(bank: Bank, mode: Filter, dt: Number) -> None:
     """Keep the angle turned in one step, and its sigma, to where the filter can tell one turn rate from another.
 
     Otherwise, on slow scans and after gaps, it can settle on whole circles between readings, at any speed.
@@ -85,14 +86,14 @@ def _tame_turn(bank: Ref, mode: Ref, dt: Number) -> None:
     for i in range(w):
         P[i, w] = P[w, i] = P[i, w] * shrink
     P[w, w] *= shrink * shrink
-    # An uncertain turn also shortens the way made good, which is of second order. It counts as more noise.
+    # An angle error e shortens the step by a term in e^2, which F misses. Its variance, sigma^4 v^2 / 2, joins Q.
     d, fourth = len(bank.axes), sigma * sigma * sigma * sigma
     excess = where(fourth > 1.0, 1.0, fourth) - _LINEAR_ANGLE**4
     bank.added_noise = where(excess > 0.0, 0.5 * excess * (x[d] * x[d] + x[d + 1] * x[d + 1]), 0.0)
 
 
 @inline
-def move(bank: Ref, mode: Ref, FP: Ref, dt: Number, lanes: int) -> None:
+def move(bank: Bank, mode: Filter, FP: Matrix[Lanes], dt: Number, lanes: int) -> None:
     """Predict the mode's mixed estimate, `x0` and `P0`, into `x` and the upper triangle of `P`."""
     F, n, d = local_like(mode.P), len(mode.x), len(bank.axes)
     bank.added_noise = 0.0
@@ -113,7 +114,7 @@ def move(bank: Ref, mode: Ref, FP: Ref, dt: Number, lanes: int) -> None:
             total += F[i, k] * mode.x0[k]
         mode.x[i] = total
     if len(bank.turn) > 0 and mode.motion == Motion.COORDINATED_TURN:
-        _turn_rate_gradient(bank, F, mode, mode.x0, mode.x, dt)
+        _turn_rate_gradient(bank, F, mode, dt)
 
     # Nothing depends on position but itself, so F's first d columns are those of the identity.
     for i in range(n):
