@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from kalmix.adapters.errors import KalmixError
-from kalmix.adapters.formats.names import JSON_LINES
+from kalmix.adapters.formats.table import JSON_LINES
 
 
 def is_stream(path: Path) -> bool:

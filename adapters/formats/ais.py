@@ -1,13 +1,14 @@
 """AIS position reports. A sentence's time is only a second; the rest comes from a tag block or a GPS beside it."""
 
 import re
+from typing import Any
 
 import pyais
 from pyais.exceptions import AISBaseException
 
 from kalmix.adapters.errors import KalmixError
-from kalmix.adapters.formats.feeds import KNOT, Decoder
-from kalmix.adapters.formats.nmea import GpsClock, nearest, parse
+from kalmix.adapters.formats.decoder import KNOT
+from kalmix.adapters.formats.nmea import NmeaDecoder, nearest, parse
 from kalmix.adapters.formats.payloads import UnreadableError
 from kalmix.adapters.tables import Record
 from kalmix.engine.stream.reasons import Reason
@@ -20,10 +21,9 @@ _MOST_HELD = 20_000
 _USUAL_AGE = 25.0  # seconds; the minute around this is where a report's own second is looked for
 
 
-class AisDecoder(Decoder):
-    def __init__(self, live: bool = False) -> None:
-        super().__init__(live)
-        self._clock = GpsClock()
+class AisDecoder(NmeaDecoder):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._held: list[tuple[Record, int]] = []  # until the first time is known
 
     def _report(self, sentence: bytes) -> tuple[Record, int]:
@@ -42,14 +42,14 @@ class AisDecoder(Decoder):
             record["course"] = course
         return record, int(report.get("second", 60))  # type: ignore[arg-type]
 
-    def decode(self, line: bytes) -> list[Record]:
+    def messages(self, line: bytes) -> list[Record]:
         if (found := _SENTENCE.search(line)) is None:
             if b"VDM," in line or b"VDO," in line:
                 raise UnreadableError(Reason.MALFORMED, "bad AIS sentence", line)
             if (sentence := parse(line, (b"RMC", b"ZDA", b"GGA", b"GLL"))) is not None:
-                self._clock.note(sentence)
+                self.note(sentence)
         elif stamp := _STAMP.search(line):
-            self._clock.time, self._clock.dated = float(stamp[stamp.lastindex or 0]), True
+            self.time, self.dated = float(stamp[stamp.lastindex or 0]), True
         if (
             found
             and found[1] == b"1"
@@ -57,20 +57,15 @@ class AisDecoder(Decoder):
             and len((report := self._report(found[0]))[0]) > 1
         ):
             self._held.append(report)
-        if not (self._clock.dated or self.live):
-            return self.finish("the log") if len(self._held) > _MOST_HELD else []
-        return self._release()
+        return self.release() if self.dated or len(self._held) > _MOST_HELD else []
 
-    def _release(self) -> list[Record]:
-        held, self._held, now = self._held, [], self._clock.time
-        if now is not None and self._clock.dated:
+    def release(self) -> list[Record]:
+        held, self._held = self._held, []
+        if self.time is not None and self.dated:
             for record, second in held:
-                record["time"] = nearest(second, now - _USUAL_AGE, 60.0) if second < 60 else now
-        return [record for record, _ in held]
-
-    def finish(self, name: str) -> list[Record]:
-        if self._held:
+                record["time"] = nearest(second, self.time - _USUAL_AGE, 60.0) if second < 60 else self.time
+        elif held and not self.live:
             raise KalmixError(
-                f"{name} gives no time for its AIS sentences: it needs `c:` tag blocks, or RMC or ZDA sentences"
+                f"{self.name} gives no time for its AIS sentences: it needs `c:` tag blocks, or RMC or ZDA sentences"
             )
-        return []
+        return [record for record, _ in held]

@@ -1,6 +1,6 @@
 """The BaseStation text that dump1090 and its kin serve on port 30003. Its times are the receiver's, with no zone."""
 
-from kalmix.adapters.formats.feeds import FOOT, KNOT, Decoder
+from kalmix.adapters.formats.decoder import FOOT, KNOT, Decoder
 from kalmix.adapters.formats.payloads import UnreadableError
 from kalmix.adapters.tables import Record
 from kalmix.engine.stream.reasons import Reason
@@ -11,7 +11,7 @@ _FIELDS |= {"vertical_rate": (16, FOOT / 60)}
 
 
 class BaseStationDecoder(Decoder):
-    def decode(self, line: bytes) -> list[Record]:
+    def messages(self, line: bytes) -> list[Record]:
         cells = line.decode(errors="replace").replace('"', "").split(",")
         if cells[0] in ("SEL", "ID", "AIR", "STA", "CLK"):
             return []

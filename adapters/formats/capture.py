@@ -3,15 +3,13 @@
 import math
 from collections.abc import Iterator
 from datetime import datetime
-from io import BufferedReader
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import orjson
 
-from kalmix.adapters.formats.hints import Hints
-from kalmix.adapters.formats.lines import whole_lines
+from kalmix.adapters.formats.decoder import Decoder
 from kalmix.adapters.formats.payloads import UnreadableError, read_payload
 from kalmix.adapters.tables import Batch, Record, Records
 
@@ -51,13 +49,14 @@ def unwrap(batch: Batch) -> Iterator[Batch]:
         yield Batch(Records(list(records)), places.files, places.lines, topics_or_none, stamps=np.array(stamps))
 
 
-def read_verbose(file: BufferedReader, name: str, hints: Hints) -> Iterator[Batch]:
-    for first, lines in whole_lines(file):
-        records = []
-        for line in lines:
-            text = line.decode(errors="replace")
-            # A topic may hold spaces, so JSON begins at its bracket.
-            split = min((at for mark in (" {", " [") if (at := text.find(mark)) > 0), default=text.find(" "))
-            payload = "" if split < 0 else text[split + 1 :]
-            records.append({"topic": text[:split], "payload": None if payload == "(null)" else payload})
-        yield from unwrap(Batch(Records(records), [name] * len(records), range(first, first + len(records))))
+class VerboseDecoder(Decoder):
+    def messages(self, line: bytes) -> list[Record]:
+        text = line.decode(errors="replace")
+        # A topic may hold spaces, so JSON begins at its bracket.
+        split = min((at for mark in (" {", " [") if (at := text.find(mark)) > 0), default=text.find(" "))
+        payload = "" if split < 0 else text[split + 1 :]
+        return [{"topic": text[:split], "payload": None if payload == "(null)" else payload}]
+
+    def decode(self, lines: list[bytes], first: int) -> Iterator[Batch]:
+        for batch in super().decode(lines, first):
+            yield from unwrap(batch)

@@ -1,7 +1,7 @@
 """JSON Lines, one JSON array (which may be left unclosed), or objects printed over several lines."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BufferedReader
 from itertools import islice
 
@@ -9,26 +9,12 @@ import ijson
 import orjson
 
 from kalmix.adapters.formats.capture import is_capture, unwrap
-from kalmix.adapters.formats.hints import Hints
-from kalmix.adapters.formats.lines import decode_lines, whole_lines
-from kalmix.adapters.formats.payloads import is_plain
-from kalmix.adapters.formats.plain import JsonDecoder
-from kalmix.adapters.tables import Batch, Records, Rejection
+from kalmix.adapters.formats.decoder import Decoder
+from kalmix.adapters.formats.payloads import is_plain, read_line
+from kalmix.adapters.tables import Batch, Record, Records, Rejection
 from kalmix.engine.stream.reasons import Reason
 
 _ITEMS = 2048
-
-
-def _by_line(file: BufferedReader, name: str, start: int = 1) -> Iterator[Batch]:
-    for first, lines in whole_lines(file, start):
-        try:
-            records = list(map(orjson.loads, lines))
-        except orjson.JSONDecodeError:
-            records = []
-        if set(map(type, records)) == {dict} and is_plain(lines):
-            yield Batch(Records(records), [name] * len(records), range(first, first + len(records)))
-        else:
-            yield decode_lines(JsonDecoder(), lines, first, name)
 
 
 def _by_item(file: BufferedReader, name: str, prefix: str) -> Iterator[Batch]:
@@ -57,27 +43,35 @@ def is_by_line(head: bytes) -> bool:
     return not (head.startswith(b"[") or head.partition(b"\n")[0].strip() == b"{")
 
 
-def _unwrapped(batches: Iterator[Batch], hints: Hints, first: Batch | None = None) -> Iterator[Batch]:
-    """The first message shows whether they are a broker's capture."""
-    for batch in batches:
-        first = first or batch
-        captured = (
-            first and is_capture(first.table.records()[0]) and "payload" not in {n.split(".")[0] for n in hints.names}
-        )
-        yield from unwrap(batch) if captured else [batch]
+class JsonDecoder(Decoder):
+    remembers = ("captured",)
+    captured: bool | None = None  # the first message shows whether they are a broker's capture
 
+    def messages(self, line: bytes) -> list[Record]:
+        return [read_line(line)]
 
-def read(file: BufferedReader, name: str, hints: Hints) -> Iterator[Batch]:
-    if file.peek(3).startswith(codecs.BOM_UTF8):
-        file.read(3)
-    head = file.peek(1).lstrip()
-    batches = (
-        _by_line(file, name) if is_by_line(head) else _by_item(file, name, "item" if head.startswith(b"[") else "")
-    )
-    return _unwrapped(batches, hints)
+    def is_settled(self, text: bytes) -> bool:
+        return self.captured is not None
 
+    def _unwrapped(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            if self.captured is None and batch:
+                is_read_as_it_is = "payload" in {name.split(".")[0] for name in self.hints.names}
+                self.captured = is_capture(batch.table.records()[0]) and not is_read_as_it_is
+            yield from unwrap(batch) if self.captured else [batch]
 
-def read_rest(head: BufferedReader, file: BufferedReader, first: int, name: str, hints: Hints) -> Iterator[Batch]:
-    """JSON Lines from line `first` on, given the start of their file."""
-    openings = (decode_lines(JsonDecoder(), [line], 1, name) for line in head)
-    return _unwrapped(_by_line(file, name, first), hints, next(filter(None, openings), None))
+    def decode(self, lines: list[bytes], first: int) -> Iterator[Batch]:
+        try:
+            records = list(map(orjson.loads, lines))
+        except orjson.JSONDecodeError:
+            records = []
+        if set(map(type, records)) != {dict} or not is_plain(lines):
+            return self._unwrapped(super().decode(lines, first))
+        return self._unwrapped([Batch(Records(records), [self.name] * len(lines), range(first, first + len(lines)))])
+
+    def read(self, file: BufferedReader) -> Iterator[Batch]:
+        if file.peek(3).startswith(codecs.BOM_UTF8):
+            file.read(3)
+        if is_by_line(head := file.peek(1).lstrip()):
+            return super().read(file)
+        return self._unwrapped(_by_item(file, self.name, "item" if head.startswith(b"[") else ""))

@@ -2,11 +2,12 @@
 
 import calendar
 import datetime
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from pynmeagps import NMEAMessageError, NMEAParseError, NMEAReader, NMEATypeError
 
-from kalmix.adapters.formats.feeds import KNOT, Decoder
+from kalmix.adapters.formats.decoder import KNOT, Decoder
 from kalmix.adapters.formats.payloads import UnreadableError
 from kalmix.adapters.tables import Record
 from kalmix.engine.stream.reasons import Reason
@@ -33,10 +34,12 @@ def _number(sentence: Any, name: str) -> float | None:
     return value if isinstance(value, int | float) else None
 
 
-class GpsClock:
-    def __init__(self) -> None:
-        self.time: float | None = None  # of the last sentence that had one; from 1970 while no date has come
-        self.dated = False
+class NmeaDecoder(Decoder):
+    """Keeps the time that GPS sentences give."""
+
+    remembers: ClassVar[tuple[str, ...]] = ("time", "dated")
+    time: float | None = None  # of the last sentence that had one; from 1970 while no date has come
+    dated = False
 
     def note(self, sentence: Any) -> None:
         clock, date = getattr(sentence, "time", None), getattr(sentence, "date", None)
@@ -58,12 +61,11 @@ def nearest(part: float, reference: float, period: float) -> float:
     return part + period * round((reference - part) / period)
 
 
-class GpsDecoder(Decoder):
-    def __init__(self, live: bool = False) -> None:
-        super().__init__(live)
-        self._clock, self._epoch = GpsClock(), None
-        self._given: set[str] = set()  # in this epoch; its sentences repeat one another
-        self._held: list[Record] | None = []
+class GpsDecoder(NmeaDecoder):
+    remembers = (*NmeaDecoder.remembers, "epoch", "given")
+    epoch: float | None = None
+    given: Sequence[str] = ()  # in this epoch; its sentences repeat one another
+    _held: tuple[Record, ...] | None = ()  # None once the wait for a date is over
 
     def _fields(self, sentence: Any) -> dict[str, float | None]:
         if getattr(sentence, "status", "A") != "A" or getattr(sentence, "posMode", "A") == "N":
@@ -80,30 +82,28 @@ class GpsDecoder(Decoder):
             "course": _number(sentence, "cogt" if sentence.msgID == "VTG" else "cog"),
         }
 
-    def decode(self, line: bytes) -> list[Record]:
+    def messages(self, line: bytes) -> list[Record]:
         if (sentence := parse(line, (b"GGA", b"RMC", b"GLL", b"VTG", b"ZDA"))) is None:
             return []
-        clock = self._clock
-        clock.note(sentence)
-        if clock.time is None:
+        self.note(sentence)
+        if self.time is None:
             return []
-        if self._epoch != (epoch := round(clock.time % _DAY, 3)):
-            self._epoch, self._given = epoch, set()  # type: ignore[assignment]
-        new = {
-            name: value
-            for name, value in self._fields(sentence).items()
-            if value is not None and name not in self._given
-        }
-        self._given |= set(new)
-        found = [{"time": clock.time if clock.dated or not self.live else None, **new}] if new.keys() - {"hdop"} else []
-        if self._held is None or self.live:
+        if self.epoch != (epoch := round(self.time % _DAY, 3)):
+            self.epoch, self.given = epoch, ()
+        fields = self._fields(sentence)
+        new = {name: value for name, value in fields.items() if value is not None and name not in self.given}
+        self.given = (*self.given, *new)
+        found = [{"time": self.time, **new}] if new.keys() - {"hdop"} else []
+        if self._held is None and not self.live:
             return found
-        self._held += found
-        return self.finish("") if clock.dated or len(self._held) > _MOST_HELD else []
+        self._held = (*(self._held or ()), *found)
+        return self.release() if self.dated or len(self._held) > _MOST_HELD else []
 
-    def finish(self, name: str) -> list[Record]:
-        held, self._held = self._held or [], None
-        if self._clock.dated and self._clock.time is not None:
-            for record in held:
-                record["time"] = nearest(record["time"] % _DAY, self._clock.time, _DAY)
+    def release(self) -> list[Record]:
+        held, self._held = list(self._held or ()), None
+        for record in held:
+            if self.dated and self.time is not None:
+                record["time"] = nearest(record["time"] % _DAY, self.time, _DAY)
+            elif self.live:
+                record["time"] = None
         return held

@@ -37,9 +37,13 @@ def is_plain(lines: list[bytes]) -> bool:
     return len(text) <= MOST_BYTES and b"[" not in text and text.count(b"{") < len(lines) + MOST_LEVELS
 
 
-def _parse(text: bytes) -> Any:
+def check_length(text: bytes) -> None:
     if len(text) > MOST_BYTES:
         raise UnreadableError(Reason.TOO_LARGE, f"longer than the limit of {MOST_BYTES} bytes", text)
+
+
+def _parse(text: bytes) -> Any:
+    check_length(text)
     try:
         content = orjson.loads(text)
     except orjson.JSONDecodeError as error:

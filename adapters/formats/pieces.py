@@ -2,16 +2,18 @@
 
 import codecs
 import io
+from collections import deque
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Protocol
 
-from kalmix.adapters.formats import delimited, json_log
+from kalmix.adapters.formats import json_log
+from kalmix.adapters.formats.decoder import CHUNK, Decoder, whole_lines
 from kalmix.adapters.formats.hints import Hints
-from kalmix.adapters.formats.lines import CHUNK
-from kalmix.adapters.formats.logs import format_of
 from kalmix.adapters.formats.payloads import MOST_BYTES
+from kalmix.adapters.formats.table import FORMATS, format_of
 from kalmix.adapters.tables import Batch
 
 PIECE_BYTES = 8 << 20
@@ -36,10 +38,8 @@ class Decoded:
 class Lines:
     text: bytes | tuple[Path, int, int]  # or where it is, for those who can see the file
     first: int
-    name: str
-    hints: Hints
-    is_csv: bool
-    head: bytes  # the file's start, which says how the rest is read
+    decoder: Decoder  # as the lines before left it
+    is_last: bool
 
     def _read(self) -> bytes:
         if isinstance(self.text, bytes):
@@ -50,11 +50,11 @@ class Lines:
             return file.read(stop - start)
 
     def batches(self) -> Iterable[Batch]:
-        file, head = (
-            cast(io.BufferedReader, io.BufferedReader(io.BytesIO(text))) for text in (self._read(), self.head)
-        )
-        reader = delimited.read_rest if self.is_csv else json_log.read_rest
-        return reader(head, file, self.first, self.name, self.hints)
+        decoder = copy(self.decoder)
+        for first, lines in whole_lines(io.BytesIO(self._read()), self.first):
+            yield from decoder.decode(lines, first)
+        if self.is_last:
+            yield from decoder.finish()
 
 
 def decoded(batches: Iterable[Batch]) -> Iterator[Piece]:
@@ -76,23 +76,21 @@ def as_lines(file: io.BufferedReader, name: str, hints: Hints, shared: Path | No
     file.seek(0)
     found, plain = format_of(name, head, hints.format), b"\n" in head and b"\0" not in head[:2000]
     if plain and (found == "csv" or (found == "json" and json_log.is_by_line(head.removeprefix(codecs.BOM_UTF8)))):
-        return _cut(file, name, hints, found == "csv", head[: head.rindex(b"\n") + 1], shared)
+        return _cut(file, FORMATS[found].load()(name, hints), shared)
     return None
 
 
-def _cut(
-    file: io.BufferedReader, name: str, hints: Hints, is_csv: bool, head: bytes, shared: Path | None
-) -> Iterator[Piece]:
+def _cut(file: io.BufferedReader, decoder: Decoder, shared: Path | None) -> Iterator[Piece]:
     first, start = 1, 0
     while text := file.read(PIECE_BYTES):
         text += (end := file.readline(MOST_BYTES + 1))
         while len(end) > MOST_BYTES and not end.endswith(b"\n"):  # too long to be taken, so its rest is not needed
             end = file.readline(MOST_BYTES + 1)
-        if is_csv:
-            text += delimited.rest_of_row(head, text, file, first == 1, name, hints)
-        place, start = (
-            (shared, start, file.tell()) if shared and file.tell() - start == len(text) else None,
-            file.tell(),
-        )
-        yield Lines(place or text, first, name, hints, is_csv, head)
+        place = (shared, start, file.tell()) if shared and file.tell() - start == len(text) else None
+        start = file.tell()
+        yield Lines(place or text, first, copy(decoder), not file.peek(1))
+        for number, lines in whole_lines(io.BytesIO(text), first):
+            if decoder.is_settled(text):
+                break
+            deque(decoder.decode(lines, number), 0)
         first += len(text.splitlines()) if b"\r" in text or not text.endswith(b"\n") else text.count(b"\n")

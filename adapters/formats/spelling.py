@@ -1,7 +1,7 @@
 """Numbers and dates as spreadsheets spell them in different countries."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from kalmix.adapters.errors import KalmixError
 
@@ -41,8 +41,8 @@ def plain_numbers(cells: Sequence[str], decimal: str | None) -> Sequence[str]:
     return list(map(plain, cells))
 
 
-def date_speller(cells: Sequence[str], place: str) -> Callable[[str], str] | None:
-    """For dates that end with the year: a way to write them in ISO 8601, if the sample shows which part is the day."""
+def find_day_first(cells: Sequence[str], place: str) -> bool | None:
+    """Whether a sample's dates begin with the day; None unless they end with the year."""
     found = [match for cell in cells if (match := _DATE.fullmatch(cell))]
     if not found:
         return None
@@ -56,14 +56,14 @@ def date_speller(cells: Sequence[str], place: str) -> Callable[[str], str] | Non
             f"{place}: in a time such as {found[0][0].strip()}, the day or the month may come first. "
             f'Say which with `format = "%d{mark}%m{mark}{year}{clock}"`, or with %m first, in the `time` field'
         )
+    return day_first
 
-    def spell(cell: str) -> str:
-        if not (match := _DATE.fullmatch(cell)):
-            return cell
-        first, _, second, year, hour, rest, half = match.groups()
-        day, month = (first, second) if day_first else (second, first)
-        hours = int(hour or 0) % 12 + 12 * (half.lower() == "pm") if half else int(hour or 0)
-        century = "" if len(year) == 4 else "19" if year > "68" else "20"
-        return f"{century}{year}-{month:0>2}-{day:0>2}T{hours:02}{rest or ':00'}"
 
-    return spell
+def iso_date(cell: str, day_first: bool) -> str:
+    if not (match := _DATE.fullmatch(cell)):
+        return cell
+    first, _, second, year, hour, rest, half = match.groups()
+    day, month = (first, second) if day_first else (second, first)
+    hours = int(hour or 0) % 12 + 12 * (half.lower() == "pm") if half else int(hour or 0)
+    century = "" if len(year) == 4 else "19" if year > "68" else "20"
+    return f"{century}{year}-{month:0>2}-{day:0>2}T{hours:02}{rest or ':00'}"

@@ -22,7 +22,7 @@ async def tcp_lines(url: SplitResult) -> AsyncIterator[list[bytes]]:
         while chunk := await asyncio.wait_for(reader.read(1 << 16), _IDLE):
             *lines, rest = (rest + chunk).split(b"\n")
             rest = rest[: MOST_BYTES + 1]
-            yield lines
+            yield [part for line in lines for part in line.splitlines()]
         raise ConnectionError("the server closed the connection")
     finally:
         writer.close()

@@ -123,10 +123,12 @@ class Tail:
 
     def _advance(self, head: bytes, tail: bytes, data: bytes, finished: bool) -> tuple[int, list[bytes]]:
         at, skipped = self._at, self._at.skipping
-        *lines, rest = data.split(b"\n")
+        text = data.removeprefix(b"\n") if tail.endswith(b"\r") else data  # CR LF may come in two reads
+        lines = text.splitlines()
+        rest = lines.pop() if lines and not text.endswith((b"\n", b"\r")) else b""
         if lines:
             at.skipping = False
-        elif skipped or finished or len(rest) > MOST_BYTES:  # no end of line is coming, or not soon enough
+        elif skipped or (finished and rest) or len(rest) > MOST_BYTES:  # no end of line is coming, or not soon enough
             lines, rest, at.skipping = [rest], b"", True
         if skipped:
             del lines[0]

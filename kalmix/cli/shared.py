@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from kalmix.adapters.formats.names import Format
+from kalmix.adapters.formats.table import Format
 
 ConfigPath = Annotated[Path, Argument(metavar="CONFIG", help="The TOML config.")]
 LogFormat = Annotated[Format | None, Option("--format", help="Default: by the extension, or the config's format.")]

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
-from kalmix.adapters.formats.names import Format
+from kalmix.adapters.formats.table import Format, LineFormat
 from kalmix.config.base import Template
 from kalmix.config.section import EntryError, Positive, Section
 
@@ -75,7 +75,7 @@ class Input(Section):
 
 class Feed(Section):
     url: str
-    format: Literal["json", "nmea", "ais", "basestation"] = "json"
+    format: LineFormat = "json"
     interval: float = Field(1.0, ge=0.01, le=86400)
     pipeline: str | None = None
     sensor: str | None = None

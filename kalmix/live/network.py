@@ -3,19 +3,21 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import aclosing
 from typing import Any
 from urllib.parse import urlsplit
 
-import orjson
-
-from kalmix.adapters.formats.feeds import decoder_for
+from kalmix.adapters.formats.decoder import Decoder
+from kalmix.adapters.formats.hints import Hints
 from kalmix.adapters.formats.payloads import UnreadableError, read_payload
-from kalmix.adapters.store.journal import Entry, Kind, digest_of, entry
+from kalmix.adapters.formats.table import FORMATS
+from kalmix.adapters.store.journal import Entry, digest_of
+from kalmix.adapters.tables import Batch, Records
 from kalmix.adapters.transport import network
 from kalmix.config.service import Feed
-from kalmix.engine.stream.reasons import Reason
+from kalmix.errors import KalmixError
+from kalmix.live.sources import entries_of
 
 log = logging.getLogger("kalmix")
 
@@ -24,11 +26,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
 
 
 class NetworkSource:
-    """Messages are journalled as decoded, so that a replay needs no decoder's state."""
-
-    def __init__(self, name: str, feed: Feed, notes: dict[str, Any]) -> None:
+    def __init__(self, name: str, feed: Feed, notes: dict[str, Any], hints: Hints) -> None:
         self.name, self._feed, self._url = f"source {name}", feed, urlsplit(feed.url)
-        self._decoder = decoder_for(feed.format, live=True)
+        # A JSON feed is routed by its labels, even if its messages have a `topic` and a `payload`.
+        self._decoder: Decoder = FORMATS[feed.format].load()(self.name, hints, True, {"captured": False})
         self._labels = {field: getattr(feed, field) for field in ("pipeline", "sensor", "key") if getattr(feed, field)}
         self._waiting: list[Entry] = []
         self._last: int | None = notes.get(self.name)  # the digest of the last body polled
@@ -49,39 +50,37 @@ class NetworkSource:
             else network.http_bodies(self._url, self._feed.interval)
         )
 
-    def _take(self, text: bytes) -> None:
-        now, polled = time.time(), self._url.scheme.startswith("http")
-        if polled:  # an address that gives its newest frame gives it until there is another
-            repeated, self._last = self._last == (digest := digest_of("", text)), digest
-            if repeated:
-                return
-        whole = polled and self._feed.format == "json"
-        for line in filter(None, [text.strip()] if whole else map(bytes.strip, text.splitlines())):
-            try:
-                for record in read_payload(line) if whole else self._decoder.decode(line):
-                    self._waiting.append(entry(now, Kind.RECORD, self.name, orjson.dumps(record | self._labels)))
-            except UnreadableError as error:
-                if error.at("").reason == Reason.TOO_LARGE:
-                    self._waiting.append(entry(now, Kind.OVERSIZED, self.name, line[:200]))
-                else:
-                    self._waiting.append(entry(now, Kind.UNREADABLE, self.name, f"{error}\n".encode() + line[:200]))
+    def _decode_body(self, body: bytes) -> list[Batch]:
+        repeated, self._last = self._last == (digest := digest_of("", body)), digest
+        if repeated or not body.strip():  # an address that gives its newest frame gives it until there is another
+            return []
+        if self._feed.format != "json":
+            return [*self._decoder.decode(body.splitlines(), 1), *self._decoder.finish()]
+        try:
+            return [Batch(Records(read_payload(body.strip())))]
+        except UnreadableError as error:
+            return [Batch(Records([]), unreadable=[error.at(self.name)])]
+
+    def _take(self, batches: Iterable[Batch]) -> None:
+        self._waiting += entries_of(batches, time.time(), self._labels, self.name)
 
     async def listen(self, wake: Callable[[], object]) -> None:
         pause, complaint = _FIRST_PAUSE, ""
         while True:
             try:
+                self._take(self._decoder.finish())  # with the connection before
                 async with aclosing(self._open()) as stream:  # type: ignore[type-var]
                     async for texts in stream:
                         if complaint is not None:
                             log.info("receiving", extra={"from": self.name})
                         complaint = None  # type: ignore[assignment]
-                        for text in texts:
-                            pause = _FIRST_PAUSE
-                            self._take(text)
+                        if texts:
+                            pause, polled = _FIRST_PAUSE, self._url.scheme.startswith("http")
+                            self._take(self._decode_body(*texts) if polled else self._decoder.decode(texts, 1))
                         wake()
                         while len(self._waiting) > _MOST_WAITING:  # noqa: ASYNC110 - only while the daemon is behind
                             await asyncio.sleep(0.01)
-            except OSError as error:
+            except (OSError, KalmixError) as error:
                 if complaint != (complaint := str(error) or "no answer"):
                     log.warning("cannot read a source; trying again", extra={"from": self.name, "error": complaint})
             await asyncio.sleep(pause)

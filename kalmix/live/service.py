@@ -18,6 +18,7 @@ import platformdirs
 from kalmix.adapters.output import Appender
 from kalmix.config import load_config
 from kalmix.errors import KalmixError
+from kalmix.intake.hints import hints_for
 from kalmix.live.daemon import Daemon, Sink
 from kalmix.live.ledger import Ledger, OnChange
 from kalmix.live.link import broker_at
@@ -98,10 +99,11 @@ def run(options: Options) -> None:
             log.warning(change)
         keys = sum(len(pipeline.keys) for pipeline in ledger.engine.pipelines.values())
         log.info("started", extra={"state": str(state), "keys": keys, "seq": ledger.engine.seq})
-        sources: list[Source] = [stack.enter_context(closing(FileSource(path, ledger.notes))) for path in follow]
+        hints = hints_for(config.input, [pipeline.plan for pipeline in ledger.engine.pipelines.values()])
+        sources: list[Source] = [stack.enter_context(closing(FileSource(path, ledger.notes, hints))) for path in follow]
         for source in sources:  # or a log that is rotated before its first line is read would pass for an old one
             ledger.note(source.name, source.cursor())
-        sources += [NetworkSource(name, feed, ledger.notes) for name, feed in config.sources.items()]
+        sources += [NetworkSource(name, feed, ledger.notes, hints) for name, feed in config.sources.items()]
         sinks = [_sink(write) for write in writers]
         if broker is None:  # there is no rejects or events topic to look at
             sinks.append(_log_asides)

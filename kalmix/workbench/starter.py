@@ -9,7 +9,8 @@ import numpy as np
 import orjson
 
 from kalmix.adapters.formats.hints import Hints, plain_name
-from kalmix.adapters.formats.logs import format_of, read_log
+from kalmix.adapters.formats.logs import read_log
+from kalmix.adapters.formats.table import format_of
 from kalmix.adapters.tables import Record, value_at
 from kalmix.config.units import units_of
 from kalmix.engine.stream.inbox import all_in_seconds

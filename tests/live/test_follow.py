@@ -4,22 +4,29 @@ import json
 import os
 import random
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from kalmix.adapters.formats.hints import Hints
+from kalmix.adapters.formats.logs import read_log
 from kalmix.adapters.formats.payloads import MOST_BYTES
 from kalmix.adapters.store.journal import Kind
 from kalmix.errors import KalmixError
 from kalmix.live.sources import FileSource
+from tests.adapters.formats.logs import SAMPLES
+
+HINTS = Hints(frozenset({"time", "key", "value"}), frozenset({"value"}), frozenset({"time"}))
 
 
 class Log:
-    def __init__(self, path):
+    def __init__(self, path, hints=HINTS):
+        self.hints, self.now = hints, 0.0
         self.path, self.notes, self.source, self.clock = path, {}, None, 10**9
 
     def write(self, text, path=None):
-        with (path or self.path).open("a") as file:
-            file.write(text)
+        with (path or self.path).open("ab") as file:
+            file.write(text.encode() if isinstance(text, str) else text)
         self.stamp(path or self.path)
 
     def stamp(self, path):
@@ -44,19 +51,21 @@ class Log:
     def restart(self):
         if self.source:
             self.source.close()
-        self.source = FileSource(self.path, json.loads(json.dumps(self.notes)))
+        self.source = FileSource(self.path, json.loads(json.dumps(self.notes)), self.hints)
         self.notes[self.source.name] = self.source.cursor()
 
     def entries(self):
         found = []
         for _ in range(30):
-            if entries := self.source.poll(0.0):
+            self.now += 1
+            if entries := self.source.poll(self.now):
                 found += entries
                 self.notes[self.source.name] = self.source.cursor()
         return found
 
     def read(self):
-        return [entry.payload.decode() for entry in self.entries()]
+        """Each message, or the start of a line that is none."""
+        return [entry.payload.decode().rpartition("\n")[2] for entry in self.entries()]
 
 
 @pytest.fixture
@@ -75,7 +84,7 @@ def test_any_mix_of_writes_rotations_and_restarts(log, how, seed):
     for _ in range(80):
         action = chance.choice(["write", "write", "rotate", "restart", "read"])
         if action == "write":
-            written.append(line := f"{len(written)}{'x' * chance.choice([0, 30, 3000])}")
+            written.append(line := f'{{"{len(written)}":"{"x" * chance.choice([0, 30, 3000])}"}}')
             cut = chance.randrange(len(line) + 1)
             log.write(line[:cut])
             read += log.read() if chance.random() < 0.3 else []
@@ -101,10 +110,10 @@ def test_a_writer_that_still_holds_the_renamed_file(log):
 
 @pytest.mark.parametrize("length", [MOST_BYTES + 1, 3 * MOST_BYTES])
 def test_a_line_over_the_limit_is_one_rejection(log, length):
-    log.write("a\n" + " " * length)
+    log.write("{}\n" + " " * length)
     assert [entry.kind for entry in log.entries()] == [Kind.RECORD, Kind.OVERSIZED]
     log.restart()
-    log.write('{"value": 1}\n' + "b" * MOST_BYTES + "\n")
+    log.write('{"value": 1}\n' + f'{{"b":"{"b" * (MOST_BYTES - 8)}"}}\n')
     assert [(entry.topic, len(entry.payload)) for entry in log.entries()] == [(f"{log.path}:3", MOST_BYTES)]
 
 
@@ -158,4 +167,73 @@ def test_only_a_regular_file_can_be_followed(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for path in (tmp_path, tmp_path / "pipe"):
         with pytest.raises(KalmixError, match="regular file"):
-            FileSource(path, {})
+            FileSource(path, {}, HINTS)
+
+
+LOGS = {
+    "title.csv": b"\xef\xbb\xbfExport;;\r\n\r\ntime;key;value\r\n"
+    b'25.03.2024 10:00;"a\r\nb";1,5\r\n26.03.2024 10:00;c;1.234,5\r\n',
+    "mac.tsv": b"key\tvalue\ra\t1\rb\t2\r",
+    "names.csv": b'"key","value"\n"1","a",3\n"2","b",4\n',
+    "bare.txt": b"1\n2.5\n",
+    "broken.log": b'{"value": 1}\nnonsense\n{"value": 2}\n',
+    "capture.jsonl": b'{"topic": "a/b", "payload": "[1, 2]"}\n{"topic": "a/c", "payload": {"value": 3}}\n',
+    "phone.rec": b'2024-01-01T00:00:00Z\t*\t{"lat": 1}\n',
+    "gps.nmea": (SAMPLES / "gps.nmea").read_bytes(),
+    "ships.ais": (SAMPLES / "ais.nmea").read_bytes(),
+    "adsb.sbs": (SAMPLES / "adsb.sbs").read_bytes(),
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_a_log_is_followed_as_it_is_replayed_wherever_a_restart_falls(tmp_path, name):
+    log, chance, found = Log(tmp_path / name), random.Random(0), []
+    content = b"".join(LOGS[name].splitlines(True)[:60])
+    at = len(content) // 3 if name == "gps.nmea" else 0  # past the first date, for which only a replay can wait
+    log.write(content[:at])
+    while at < len(content):
+        log.write(content[at : (at := at + chance.randint(1, 1 + len(content) // 20))])
+        log.restart()
+        found += [json.loads(entry.payload) for entry in log.entries() if entry.kind != Kind.UNREADABLE]
+    log.source.close()
+    with log.path.open("rb") as file:
+        assert found == [record for batch in read_log(file, name, HINTS) for record in batch.table.records()] != []
+
+
+@pytest.mark.parametrize("banner", ["starting", "reading /dev/tty now", "<ready>"])
+@pytest.mark.parametrize("log", ["in.log"], indirect=True)
+def test_a_banner_does_not_decide_the_format(log, banner):
+    log.write(f"{banner}\n")
+    log.read()
+    log.write('{"value":1}\n')
+    assert log.read() == ['{"value":1}']
+
+
+@pytest.mark.parametrize("log", ["in.csv"], indirect=True)
+def test_the_cursor_of_release_0_2_is_honoured(log):
+    log.write("key,value\na,1\n")
+    log.read()
+    log.notes[log.source.name] = {"file": log.source.cursor()["file"], "header": ["key", "value"]}
+    log.restart()
+    log.write("b,2\n")
+    assert [(e.topic, e.payload) for e in log.entries()] == [(f"{log.path}:3", b'{"key":"b","value":"2"}')]
+
+
+@pytest.mark.parametrize("log", ["in.csv"], indirect=True)
+def test_dates_in_doubt_wait_and_none_is_lost(log, caplog):
+    log.write("time,value\n12/03/2024,1\n")
+    assert log.read() == []
+    assert caplog.text.count("cannot read the file") == 1
+    log.write("13/03/2024,2\n")
+    assert [json.loads(each)["time"] for each in log.read()] == ["2024-03-12T00:00", "2024-03-13T00:00"]
+
+
+def test_encodings_and_files_that_do_not_come_by_line(tmp_path):
+    log = Log(tmp_path / "in.csv", replace(HINTS, encoding="cp1252"))
+    log.write("key,value\né,1\n".encode("cp1252"))
+    log.restart()
+    assert log.read() == ['{"key":"é","value":"1"}']
+    log.source.close()
+    for name, encoding in [("a.csv", "utf-16"), ("a.csv.gz", "utf-8"), ("a.parquet", "utf-8")]:
+        with pytest.raises(KalmixError, match="--follow"):
+            FileSource(tmp_path / name, {}, replace(HINTS, encoding=encoding))

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from kalmix.adapters.transport.embedded_broker import free_port
 from kalmix.config import parse_config
+from kalmix.intake.hints import hints_for
 from kalmix.live.daemon import Daemon
 from kalmix.live.ledger import Ledger
 from kalmix.live.network import NetworkSource
@@ -24,7 +25,8 @@ async def listening(folder, pipeline, **feed):
     config, heard = parse_config({"pipelines": {"p": pipeline}, "sources": {"feed": feed}}), []
     with closing(Ledger(config, folder / "state", time.time())) as ledger:
         sink = lambda publications: heard.extend(json.loads(each.payload) for each in publications)  # noqa: E731
-        service = Daemon(ledger, None, [NetworkSource("feed", config.sources["feed"], ledger.notes)], [sink])
+        hints = hints_for(config.input, [ledger.engine.pipelines["p"].plan])
+        service = Daemon(ledger, None, [NetworkSource("feed", config.sources["feed"], ledger.notes, hints)], [sink])
         async with asyncio.TaskGroup() as group:
             group.create_task(service.run())
             yield heard
@@ -78,3 +80,17 @@ async def test_a_polled_frame_counts_once_even_over_a_restart(tmp_path):
         await until(lambda: later, 30)
     await runner.cleanup()
     assert [(each["key"], each["mean"]) for each in heard + later] == [("node", 1), ("node", 1.5), ("node", 3)]
+
+
+async def test_each_connection_to_a_csv_feed_has_its_own_header(tmp_path):
+    texts = [b"key;value\r\na;1,5\r\n", b"Readings\nvalue,key\n2.5,b\n"]
+
+    def serve(_, writer):
+        writer.write(texts.pop(0) if texts else b"")
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        url = f"tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with listening(tmp_path, {"kind": "mean"}, url=url, format="csv") as heard:
+            await until(lambda: len(heard) == 2)
+    assert [each["key"] for each in heard] == ["a", "b"]
