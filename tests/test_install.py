@@ -73,8 +73,8 @@ def test_the_wheel_runs_elsewhere(source, wheel, tmp_path):
     assert not list((tmp_path / "env").rglob("*.nbc"))  # so an install that is read-only caches too
     again = subprocess.run([kalmix, "compile", "config.toml"], capture_output=True, text=True, cwd=tmp_path, env=env)
     assert (again.returncode, again.stderr) == (0, "")
-    assert "broker" in run(kalmix, "demo", "--help", cwd=tmp_path)
-    run(kalmix.with_name("python"), "-c", "import kalmix.demo", cwd=tmp_path, env=env)  # and the daemon with it
+    run(kalmix.with_name("python"), "-c", "import kalmix.live.service", cwd=tmp_path, env=env)
+    assert not list((tmp_path / "env").glob("lib/*/site-packages/amqtt*"))
 
 
 def test_an_install_from_a_git_url_runs(source, tmp_path):
@@ -83,6 +83,7 @@ def test_an_install_from_a_git_url_runs(source, tmp_path):
     needs = {
         "pack": ["unpack", "a"],
         "dask": ["fit", config, "a", "-o", "b", "--workers", "2"],
+        "demo": ["demo", "--seconds", "0"],
         "nats": ["work", config],
     }
     for extra, words in needs.items():

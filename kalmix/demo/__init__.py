@@ -19,10 +19,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from kalmix.adapters.transport.embedded_broker import embedded_broker
 from kalmix.adapters.transport.mqtt import Broker, connect
 from kalmix.config import Config
 from kalmix.core.engine import Engine
+from kalmix.errors import extra
 from kalmix.live.daemon import Daemon
 from kalmix.live.ledger import Ledger
 from kalmix.live.signals import on_stop_signal
@@ -31,6 +31,9 @@ from kalmix.view.page import page
 from kalmix.workbench.scenario import load_scenario
 from kalmix.workbench.simulate import publish
 from kalmix.workbench.world import World
+
+with extra("demo"):
+    from kalmix.adapters.transport.embedded_broker import embedded_broker
 
 _ROWS = 20
 _REFRESH = 0.25
