@@ -1,37 +1,20 @@
-"""The three ways a function is compiled, and the disk cache behind them."""
+"""The three ways a function is compiled."""
 
 import copy
-import hashlib
-import os
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, cast
 
 import numba
-import platformdirs
 from numba.core import event
-from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
-from kalmix.engine.compiled.lanes import WIDTH
+from kalmix.engine.compiled.cache import KernelCache
+from kalmix.engine.compiled.pointers import CHECKED
 
 # Kernels never allocate, so they need no reference counts; numpy's error model drops the zero-division checks.
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": CHECKED}
 _INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-
-
-def _cache_folder() -> str:
-    """numba does not notice a change to a callee in another file, so each version of the sources gets a folder."""
-    digest = hashlib.sha256(bytes(WIDTH))
-    for source in sorted(Path(__file__).resolve().parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
-    root = os.environ.get("KALMIX_CACHE") or platformdirs.user_cache_dir("kalmix")
-    return str(Path(root, digest.hexdigest()[:16]))
-
-
-_CACHE = _cache_folder()
 
 
 class _Part(JITCodeLibrary):
@@ -64,27 +47,13 @@ class _PartCompiler(Compiler):
 
 
 def _compiled[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
+    function.__annotations__ = {}  # numba would evaluate them, before a method's own class exists
     dispatcher = numba.njit(**options)(function)
     resolve = dispatcher.get_call_template
     # Otherwise numba compiles a callee again for each constant that it is called with.
     dispatcher.get_call_template = lambda arguments, names: resolve(
         [numba.types.unliteral(a) for a in arguments], names
     )
-    return cast(Function, dispatcher)
-
-
-class _Cache(FunctionCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """numba would first import all that it can compile, SciPy included, which is a third of a warm start."""
-        return self._load_overload(signature, context)
-
-
-def _cached[Function: Callable[..., Any]](function: Function, options: dict[str, Any]) -> Function:
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE  # read once, as the function is decorated
-    dispatcher: Any = _compiled(function, **options)
-    with suppress(RuntimeError):  # nowhere is writable: compile at each start
-        dispatcher._cache = _Cache(function)
-    numba.config.CACHE_DIR = theirs
     return cast(Function, dispatcher)
 
 
@@ -107,7 +76,9 @@ def announce_compiling(say: Callable[[], object]) -> None:
 
 def kernel[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """An entry point that Python calls, with a `Memory` for each struct."""
-    return _cached(function, {**_OPTIONS, "no_cfunc_wrapper": True})
+    dispatcher: Any = _compiled(function, no_cfunc_wrapper=True, **_OPTIONS)
+    dispatcher._cache = KernelCache(dispatcher)
+    return cast(Callable[..., Result], dispatcher)
 
 
 class Direct:

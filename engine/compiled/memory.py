@@ -2,16 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kalmix.engine.compiled.lanes import VECTOR, WIDTH, lanes_type
-
-
-def _at(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.gep(pointer, [offset], inbounds=True, source_etype=ir.IntType(8))
+from kalmix.engine.compiled.pointers import FLOAT, RefType, offset, pointer_to, span
 
 
 @intrinsic
@@ -21,17 +19,24 @@ def local_like(_: Any, ref: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         with builder.goto_entry_block():
             space = builder.alloca(ir.ArrayType(VECTOR, ref.layout.itemsize // (8 * WIDTH)))
-        return builder.bitcast(space, cgutils.voidptr_t)
+        start = builder.bitcast(space, cgutils.voidptr_t)
+        return pointer_to(builder, start, offset(builder, start, ref.layout.itemsize))
 
     return ref(ref), emit
 
 
 @intrinsic
+def as_floats(_: Any, ref: Any) -> Any:
+    """A whole struct as an open-ended array of floats, to copy it by."""
+    return RefType(np.dtype((FLOAT, (0,))))(ref), lambda _, builder, signature, values: values[0]
+
+
+@intrinsic
 def lanes_from(_: Any, floats: Any, first: Any) -> Any:
-    """Neighbouring floats, one in each lane."""
+    """Neighbouring floats, one in each lane. Never checked: the last lanes may lie beyond the array."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = _at(builder, values[0], builder.mul(values[1], cgutils.intp_t(8)))
+        pointer = offset(builder, span(builder, values[0])[0], builder.mul(values[1], cgutils.intp_t(8)))
         return builder.load(builder.bitcast(pointer, VECTOR.as_pointer()), align=8, typ=VECTOR)
 
     return lanes_type(floats, types.intp), emit
@@ -42,8 +47,8 @@ def transpose(_: Any, square: Any) -> Any:
     """In place, of `WIDTH` lanes, by swapping ever larger blocks."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        offsets = (cgutils.intp_t(8 * WIDTH * row) for row in range(WIDTH))
-        places = [builder.bitcast(_at(builder, values[0], offset), VECTOR.as_pointer()) for offset in offsets]
+        start = span(builder, values[0])[0]
+        places = [builder.bitcast(offset(builder, start, 8 * WIDTH * row), VECTOR.as_pointer()) for row in range(WIDTH)]
         rows, picks = [builder.load(at, align=8, typ=VECTOR) for at in places], ir.VectorType(cgutils.int32_t, WIDTH)
         for size in (1 << bit for bit in range(WIDTH.bit_length() - 1)):
             low = [WIDTH + lane - size if lane & size else lane for lane in range(WIDTH)]
@@ -65,7 +70,9 @@ def prefetch(_: Any, ref: Any, size: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.gep(values[0], [values[1]]), *map(cgutils.int32_t, (1, 3, 1))])
+        builder.call(
+            function, [builder.gep(span(builder, values[0])[0], [values[1]]), *map(cgutils.int32_t, (1, 3, 1))]
+        )
         return context.get_dummy_value()
 
     return types.none(ref, types.intp), emit

@@ -10,9 +10,9 @@ import numpy as np
 from kalmix.engine.compiled.jit import Direct
 from kalmix.engine.compiled.struct import Memory
 from kalmix.engine.evidence import driver
-from kalmix.engine.evidence.driver import BLANK, KEY, SPARE, state_dtype
+from kalmix.engine.evidence.driver import BLANK, SPARE, Belief, Key
 from kalmix.engine.stream.estimator import FIRST_COLUMN, Floats, Layout, Slots, Snapshot, leaves
-from kalmix.engine.stream.history import NONE, node_dtype, reserve_history
+from kalmix.engine.stream.history import NONE, Node, reserve_history
 from kalmix.engine.stream.inbox import Inbox
 from kalmix.engine.stream.silence import EMPTY, NO_SLOT
 from kalmix.engine.stream.stored import Indexes, Rewiring, columns_of, fields, fill, part, text_column, texts_in, under
@@ -59,9 +59,9 @@ class Beliefs:
         self._words_at = [table.word(name) for name in ("estimate_count", "next_row", "room")]
         self.layout, self.needs_ticks = layout, False
         self.width = 1 + max(leaf if isinstance(leaf, int) else leaf.column for _, leaf in leaves(layout))
-        table.bind("keys", np.zeros(1, KEY))
-        table.bind("nodes", np.zeros(1, node_dtype(common.inbox.columns + 2)))  # see the driver's `_take`
-        table.bind("states", np.zeros(SPARE + 1, state_dtype(len(blank))))
+        table.bind("keys", np.zeros(1, Key.dtype()))
+        table.bind("nodes", np.zeros(1, Node.dtype(columns=common.inbox.columns + 2)))  # see the driver's `_take`
+        table.bind("states", np.zeros(SPARE + 1, Belief.dtype(numbers=len(blank))))
         table.bind("estimates", np.zeros((2, self.width + private)))
         table.tables["states"]["numbers"][BLANK] = self._blank = blank
         table["state_pool"]["top"], table["size"], table["width"] = SPARE, len(blank), self.width + private

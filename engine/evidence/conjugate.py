@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kalmix.engine.compiled.checks import assert_finite
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, rows_of
+from kalmix.engine.compiled.struct import Array, Memory, Rows
 from kalmix.engine.evidence import families
 from kalmix.engine.evidence.beliefs import Beliefs, Columns, Common, Places
-from kalmix.engine.evidence.driver import always_ordered, head_state, table_dtype
+from kalmix.engine.evidence.driver import Belief, head_state
 from kalmix.engine.evidence.families import CATEGORICAL, MEAN, PROPORTION, RATE
 from kalmix.engine.evidence.summaries import Questions, Summary
 from kalmix.engine.stream.estimator import FIRST_COLUMN, SLOT, Floats, Shape, Snapshot
-from kalmix.engine.stream.inbox import value_of
+from kalmix.engine.stream.history import Node
+from kalmix.engine.stream.inbox import Batch, Message, value_of
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.silence import NO_SLOT
 from kalmix.engine.stream.stored import Indexes, text_column, texts_in
@@ -35,19 +37,8 @@ _WORTH_PUBLISHING = 0.02
 
 
 @inline
-def _check(table: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
-    for sensor in range(message.sensor, message.sensor_stop):
-        count, out_of = value_of(inbox, message.values, sensor, COUNT), value_of(inbox, message.values, sensor, OUT_OF)
-        if math.isnan(count) != math.isnan(out_of) and not (table.by_event or table.by_counter):
-            return Reason.INCOMPLETE
-        if count % 1.0 > 0.0 or (table.family == PROPORTION and (count > out_of or out_of % 1.0 > 0.0)):
-            return Reason.IMPOSSIBLE_VALUE
-    return Reason.ACCEPTED
-
-
-@inline
-def _read(table: Ref, inbox: Ref, node: Ref, sensor: int, numbers: Ref, dt: float) -> bool:
-    """Put a sensor's observation in `store.seen`, if it has one."""
+def _read(table: ConjugateTable, inbox: Batch, node: Node, sensor: int, numbers: Array[float], dt: float) -> bool:
+    """Put a sensor's observation in `table.seen`, if it has one."""
     seen, value = table.seen, value_of(inbox, node.values, sensor, VALUE)
     count, out_of = value_of(inbox, node.values, sensor, COUNT), value_of(inbox, node.values, sensor, OUT_OF)
     if table.family == MEAN:
@@ -74,8 +65,11 @@ def _read(table: Ref, inbox: Ref, node: Ref, sensor: int, numbers: Ref, dt: floa
 
 
 @routine
-def _watch(table: Ref, numbers: Ref, time: float) -> None:
-    """Shiryaev-Roberts statistics for the changes. With none, their mean reaches N at most once in N messages."""
+def _watch(table: ConjugateTable, numbers: Array[float], time: float) -> None:
+    """Shiryaev-Roberts statistics: R = (1 + R) p(seen | change) / p(seen | none), for each change.
+
+    With no change, their mean reaches N at most once in N messages.
+    """
     size, total, likeliest = table.parts + 3, 0.0, 0
     steady, first = _TALLY + 2 * table.parts, _TALLY + 3 * table.parts
     families.posterior(table, table.flat, numbers, steady, table.now, 0)
@@ -114,74 +108,92 @@ def _watch(table: Ref, numbers: Ref, time: float) -> None:
 
 
 @inline
-def _age(table: Ref, numbers: Ref, dt: float) -> float:
-    """Fade the belief, and return the share of a wait of `dt` that is still remembered."""
+def _age(table: ConjugateTable, numbers: Array[float], dt: float) -> float:
+    """Fade the tally by e = exp(-f dt). Returns (1 - e) / (f dt), the share of the wait that is still remembered."""
     if not (table.forgetting and dt > 0.0):
         return 1.0
     lost = -math.expm1(-table.forgetting * dt)
     families.fade(table, numbers, _TALLY, 1.0 - lost)
-    return float(lost / (table.forgetting * dt))
+    return lost / (table.forgetting * dt)
 
 
-@inline
-def _update(table: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
-    numbers, seen, dt = state.numbers, table.seen, node.time - state.time
-    remembered, bits = _age(table, numbers, dt), 0.0
-    for sensor in range(node.sensor, node.sensor_stop):
-        if _read(table, inbox, node, sensor, numbers, dt):
-            families.posterior(table, table.prior, numbers, _TALLY, table.now, 0)
-            log_chance = families.log_predictive(table, table.now, seen)
-            estimate[_SURPRISE] = bits = bits - log_chance / math.log(2.0)
-            families.add(table, numbers, _TALLY + table.parts, seen)
-            families.add(table, numbers, _TALLY, seen)
-            if table.by_event or table.by_counter:  # the wait's beginning has already faded
-                numbers[_TALLY] -= seen[0] * (1.0 - remembered) * table.by_counter
-                numbers[_TALLY + 1] -= seen[1] * (1.0 - remembered)
-            if table.watched:
-                _watch(table, numbers, node.time)
-            dt = 0.0
+class ConjugateTable(families.Family):
+    watched: int  # changes
+    by_counter: int
+    per: float
+    false_alarm_every: float
+    prior: Rows[float]
+    flat: Rows[float]  # the prior that changes are judged under
+    now: Rows[float]  # scratch: the posterior's parameters
+    shifted: Rows[float]  # and those after a change
 
+    @staticmethod
+    @inline
+    def check(table: ConjugateTable, inbox: Batch, message: Message, state: Belief) -> Reason:
+        for sensor in range(message.sensor, message.sensor_stop):
+            count, out_of = (
+                value_of(inbox, message.values, sensor, COUNT),
+                value_of(inbox, message.values, sensor, OUT_OF),
+            )
+            if math.isnan(count) != math.isnan(out_of) and not (table.by_event or table.by_counter):
+                return Reason.INCOMPLETE
+            if count % 1.0 > 0.0 or (table.family == PROPORTION and (count > out_of or out_of % 1.0 > 0.0)):
+                return Reason.IMPOSSIBLE_VALUE
+        return Reason.ACCEPTED
 
-@inline
-def _coast(table: Ref, inbox: Ref, state: Ref, time: float) -> None:
-    dt = time - state.time
-    remembered = _age(table, state.numbers, dt)
-    if table.by_event:  # a wait with no event is evidence
-        state.numbers[_TALLY + 1] += remembered * dt / table.per
-        state.numbers[_TALLY + table.parts + 1] += dt / table.per
+    @staticmethod
+    @inline
+    def update(table: ConjugateTable, inbox: Batch, node: Node, state: Belief, estimate: Array[float]) -> None:
+        numbers, seen, dt = state.numbers, table.seen, node.time - state.time
+        remembered, bits = _age(table, numbers, dt), 0.0
+        for sensor in range(node.sensor, node.sensor_stop):
+            if _read(table, inbox, node, sensor, numbers, dt):
+                families.posterior(table, table.prior, numbers, _TALLY, table.now, 0)
+                log_chance = families.log_predictive(table, table.now, seen)
+                estimate[_SURPRISE] = bits = bits - log_chance / math.log(2.0)
+                families.add(table, numbers, _TALLY + table.parts, seen)
+                families.add(table, numbers, _TALLY, seen)
+                if table.by_event or table.by_counter:  # the wait's beginning has already faded
+                    numbers[_TALLY] -= seen[0] * (1.0 - remembered) * table.by_counter
+                    numbers[_TALLY + 1] -= seen[1] * (1.0 - remembered)
+                if table.watched:
+                    _watch(table, numbers, node.time)
+                dt = 0.0
+        assert_finite(numbers, _TALLY, _TALLY + 2 * table.parts)
 
+    @staticmethod
+    @inline
+    def coast(table: ConjugateTable, inbox: Batch, state: Belief, time: float) -> None:
+        dt = time - state.time
+        remembered = _age(table, state.numbers, dt)
+        if table.by_event:  # a wait with no event is evidence
+            state.numbers[_TALLY + 1] += remembered * dt / table.per
+            state.numbers[_TALLY + table.parts + 1] += dt / table.per
 
-@inline
-def _report(table: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
-    """After the estimate's own columns come the tally of everything, and the baseline key's parameters."""
-    numbers, private = state.numbers, table.width - table.parts - table.parameters
-    families.posterior(table, table.prior, numbers, _TALLY, estimate, _PARAMETERS)
-    if table.watched:
-        changes = _PARAMETERS + table.parameters
-        estimate[changes], estimate[changes + 1] = numbers[_CHANGES], numbers[_CHANGED_AT]
-    strength = 0.0
-    for i in range(table.parts):
-        estimate[private + i] = numbers[_TALLY + table.parts + i]
-        strength += estimate[_PARAMETERS + i]
-    if table.baseline != NO_SLOT and table.baseline != estimate[SLOT] and head_state(table, table.baseline):
-        other = table.states[head_state(table, table.baseline)]
+    @staticmethod
+    @inline
+    def report(table: ConjugateTable, inbox: Batch, state: Belief, estimate: Array[float]) -> float:
+        """After the estimate's own columns come the tally of everything, and the baseline key's parameters."""
+        numbers, private = state.numbers, table.width - table.parts - table.parameters
+        families.posterior(table, table.prior, numbers, _TALLY, estimate, _PARAMETERS)
+        if table.watched:
+            changes = _PARAMETERS + table.parameters
+            estimate[changes], estimate[changes + 1] = numbers[_CHANGES], numbers[_CHANGED_AT]
+        strength = 0.0
         for i in range(table.parts):
-            table.seen[i] = other.numbers[_TALLY + i]
-        families.fade(table, table.seen, 0, math.exp(-table.forgetting * max(state.time - other.time, 0.0)))
-        families.posterior(table, table.prior, table.seen, 0, estimate, private + table.parts)
-    if not table.refresh:
-        return 0.0
-    if table.family >= RATE:
-        strength = estimate[_PARAMETERS + 1] * (1.0 if table.family == MEAN else estimate[_PARAMETERS] ** -0.5)
-    return math.log(strength + 1e-300) / _WORTH_PUBLISHING
-
-
-_TABLE = table_dtype(
-    {"check": _check, "is_ordered": always_ordered, "update": _update, "coast": _coast, "report": _report},
-    **dict.fromkeys(("family", "parts", "parameters", "watched", "by_event", "by_counter"), INT),
-    **dict.fromkeys(("forgetting", "per", "false_alarm_every"), FLOAT),
-    **dict.fromkeys(("prior", "flat", "seen", "now", "shifted"), rows_of(FLOAT)),
-)
+            estimate[private + i] = numbers[_TALLY + table.parts + i]
+            strength += estimate[_PARAMETERS + i]
+        if table.baseline != NO_SLOT and table.baseline != estimate[SLOT] and head_state(table, table.baseline):
+            other = table.states[head_state(table, table.baseline)]
+            for i in range(table.parts):
+                table.seen[i] = other.numbers[_TALLY + i]
+            families.fade(table, table.seen, 0, math.exp(-table.forgetting * max(state.time - other.time, 0.0)))
+            families.posterior(table, table.prior, table.seen, 0, estimate, private + table.parts)
+        if not table.refresh:
+            return 0.0
+        if table.family >= RATE:
+            strength = estimate[_PARAMETERS + 1] * (1.0 if table.family == MEAN else estimate[_PARAMETERS] ** -0.5)
+        return math.log(strength + 1e-300) / _WORTH_PUBLISHING
 
 
 @dataclass(frozen=True)
@@ -198,7 +210,7 @@ class ConjugateSpec:
 
 class Conjugate(Beliefs):
     def __init__(self, common: Common, spec: ConjugateSpec) -> None:
-        table, family, size = Memory(_TABLE), spec.family, len(spec.prior)
+        table, family, size = Memory(ConjugateTable.dtype()), spec.family, len(spec.prior)
         parts = 3 if family == MEAN else size
         watched = 0 if spec.false_alarm_every is None else 2 if family == MEAN else size
         for name in ("prior", "seen", "now", "shifted"):

@@ -1,26 +1,17 @@
-"""Take evidence one message at a time, for any kind.
-
-A kind gives its store these methods, each of which takes the store first:
-
-    check(inbox, message, state)         why the message cannot be taken, if there is a reason
-    is_ordered(inbox, message)           whether its place in time matters
-    update(inbox, node, state, estimate) take it; `state.time` is still the time before, and the driver then sets it
-    coast(inbox, state, time)            let time pass with no message, in a copy that is not kept
-    report(inbox, state, estimate)       write the estimate, and return a gist: a step of 1 in it is worth publishing
-"""
+"""Take evidence one message at a time, for any kind. A kind is a subclass of `Table`."""
 
 import math
 from typing import Any
 
 from kalmix.engine.compiled.jit import inline, kernel, routine
-from kalmix.engine.compiled.struct import FLOAT, INT, Dtype, Ref, array, rows_of, struct, with_methods
+from kalmix.engine.compiled.struct import Array, Rows, sized
 from kalmix.engine.stream import history, silence
-from kalmix.engine.stream.clock import CLOCK, exposes_wild_head, observe
+from kalmix.engine.stream.clock import TimedHistory, Timing, exposes_wild_head, observe
 from kalmix.engine.stream.estimator import FIRST_COLUMN, ROW, SLOT, TIME
-from kalmix.engine.stream.history import CHAIN, NONE, history_fields
-from kalmix.engine.stream.inbox import FOREIGN, is_new
+from kalmix.engine.stream.history import NONE, Chain, Node, State
+from kalmix.engine.stream.inbox import FOREIGN, Batch, Message, is_new
 from kalmix.engine.stream.reasons import Reason
-from kalmix.engine.stream.silence import LINKS, NO_SLOT, QUEUE
+from kalmix.engine.stream.silence import NO_SLOT, Links
 
 BLANK, SPARE = NONE, 1  # states: the one that a key begins from, and one for a copy
 _CATCH_UP = 64  # refreshes of one key that a gap in a log can bring
@@ -28,54 +19,83 @@ _CATCH_UP = 64  # refreshes of one key that a gap in a log can bring
 _STRIKES = 3
 _FAR_BEHIND = 600.0  # seconds; a sensor that is merely slow is not as far behind as this
 
-KEY = struct(
-    chain=CHAIN,
-    **LINKS,
-    spoke=FLOAT,  # the clock's `elapsed` at its last message
-    level=FLOAT,
-    strikes=INT,  # messages in a row from one sensor that were too late, each later than the last
-    struck=INT,
-    struck_at=FLOAT,
-    distrusted=INT,  # one more than the sensor whose clock runs ahead
-    lead=FLOAT,
-)
+
+class Key(Links):
+    chain: Chain
+    spoke: float  # the clock's `elapsed` at its last message
+    level: float  # as last published
+    strikes: int  # messages in a row from one sensor that were too late, each later than the last
+    struck: int
+    struck_at: float
+    distrusted: int  # one more than the sensor whose clock runs ahead
+    lead: float
 
 
-def state_dtype(numbers: int) -> Dtype:
-    return struct(window=INT, time=FLOAT, numbers=array(FLOAT, numbers))
+class Belief(State):
+    time: float
+    numbers: Array[float] = sized("numbers")
 
 
-def table_dtype(methods: dict[str, Any], **settings: Dtype) -> Dtype:
-    fields = struct(
-        **history_fields(state_dtype(0)),
-        timing=struct(clock=CLOCK, queue=QUEUE, held=INT),
-        keys=rows_of(KEY),
-        size=INT,  # of a state's numbers
-        max_keys=INT,
-        ordered=INT,
-        needs_reading=INT,
-        refresh=FLOAT,  # seconds between looks at a belief that drifts; 0 if none does
-        refresh_in_logs=INT,
-        settles_after=FLOAT,
-        baseline=INT,  # the slot of the key that others are compared with
-        estimates=rows_of(array(FLOAT, 0)),  # row 0 is scratch
-        width=INT,
-        estimate_count=INT,
-        room=INT,
-        next_row=INT,
-        observed=INT,  # the clock has seen that row
-        **settings,
-    )
-    return with_methods(fields, **methods)
+class KeyTiming(Timing):
+    held: int  # keys that have a belief
+
+
+class Table(TimedHistory):
+    """A kind adds its settings and its methods. Each method takes the kind's own table first."""
+
+    states: Rows[Belief]
+    timing: KeyTiming
+    keys: Rows[Key]
+    size: int  # of a state's numbers
+    max_keys: int
+    ordered: int
+    needs_reading: int
+    refresh: float  # seconds between estimates of a belief that drifts; 0 if none does
+    refresh_in_logs: int
+    settles_after: float
+    baseline: int  # the slot of the key that others are compared with
+    estimates: Rows[Array[float]]  # row 0 is scratch
+    width: int
+    estimate_count: int
+    room: int
+    next_row: int
+    observed: int  # the clock has seen that row
+
+    @staticmethod
+    @inline
+    def check(table: Any, inbox: Batch, message: Message, state: Belief) -> Reason:
+        """Why the message cannot be taken, if there is a reason."""
+        return Reason.ACCEPTED
+
+    @staticmethod
+    @inline
+    def is_ordered(table: Any, inbox: Batch, message: Message) -> bool:
+        """Whether its place in time matters."""
+        return True
+
+    @staticmethod
+    def update(table: Any, inbox: Batch, node: Node, state: Belief, estimate: Array[float]) -> None:
+        """Take a message. `state.time` is still the time before, and the driver then sets it."""
+        raise NotImplementedError
+
+    @staticmethod
+    @inline
+    def coast(table: Any, inbox: Batch, state: Belief, time: float) -> None:
+        """Let time pass with no message, in a copy that is not kept."""
+
+    @staticmethod
+    def report(table: Any, inbox: Batch, state: Belief, estimate: Array[float]) -> float:
+        """Write the estimate, and return its level: a figure in which a step of 1 is worth publishing."""
+        raise NotImplementedError
 
 
 @inline
-def head_state(table: Ref, slot: int) -> int:
-    return int(table.nodes[table.keys[slot].chain.head].state)
+def head_state(table: Table, slot: int) -> int:
+    return table.nodes[table.keys[slot].chain.head].state
 
 
 @inline
-def _copy(table: Ref, source: int, target: int) -> Ref:
+def _copy(table: Table, source: int, target: int) -> Belief:
     state = table.states[target]
     if source != target:
         state.window, state.time = 0, table.states[source].time
@@ -85,7 +105,7 @@ def _copy(table: Ref, source: int, target: int) -> Ref:
 
 
 @inline
-def _begin_estimate(table: Ref, slot: int, row: int) -> Ref:
+def _begin_estimate(table: Table, slot: int, row: int) -> Array[float]:
     estimate = table.estimates[table.estimate_count + 1]
     estimate[ROW], estimate[SLOT] = row, slot
     for column in range(FIRST_COLUMN, table.width):
@@ -94,7 +114,7 @@ def _begin_estimate(table: Ref, slot: int, row: int) -> Ref:
 
 
 @routine
-def _publish(table: Ref, inbox: Ref, slot: int, state: Ref, always: bool) -> None:
+def _publish(table: Table, inbox: Batch, slot: int, state: Belief, always: bool) -> None:
     estimate, key = table.estimates[table.estimate_count + 1], table.keys[slot]
     estimate[TIME], level = state.time, table.report(table, inbox, state, estimate)
     if always or abs(level - key.level) >= 1.0:
@@ -103,7 +123,7 @@ def _publish(table: Ref, inbox: Ref, slot: int, state: Ref, always: bool) -> Non
 
 
 @routine
-def _preview(table: Ref, inbox: Ref, slot: int, row: int, silent_for: float, always: bool) -> None:
+def _preview(table: Table, inbox: Batch, slot: int, row: int, silent_for: float, always: bool) -> None:
     state = _copy(table, head_state(table, slot), SPARE)
     _begin_estimate(table, slot, row)
     time = state.time + silent_for
@@ -113,7 +133,7 @@ def _preview(table: Ref, inbox: Ref, slot: int, row: int, silent_for: float, alw
 
 
 @inline
-def _refresh(table: Ref, inbox: Ref, row: int) -> bool:
+def _refresh(table: Table, inbox: Batch, row: int) -> bool:
     """Publish the beliefs that have drifted. False if there is no room for more estimates."""
     queue, elapsed = table.timing.queue, table.timing.clock.elapsed
     while table.refresh > 0.0 and queue.oldest != NO_SLOT and table.keys[queue.oldest].heard + table.refresh < elapsed:
@@ -126,11 +146,11 @@ def _refresh(table: Ref, inbox: Ref, row: int) -> bool:
         silence.hear(queue, table.keys, slot, due)
         if due - key.spoke > table.settles_after:
             silence.remove(queue, table.keys, slot)
-    return bool(table.estimate_count < table.room)
+    return table.estimate_count < table.room
 
 
 @routine
-def _replay(table: Ref, inbox: Ref, chain: Ref, node: int, source: int, changed: int) -> None:
+def _replay(table: Table, inbox: Batch, chain: Chain, node: int, source: int, changed: int) -> None:
     """Apply the nodes from one on. Only the `changed` one writes what is particular to a message in the estimate."""
     while node != NONE:
         target = table.nodes[node].state or table.nodes[chain.head].state
@@ -144,7 +164,7 @@ def _replay(table: Ref, inbox: Ref, chain: Ref, node: int, source: int, changed:
 
 
 @inline
-def _take_back(table: Ref, inbox: Ref, chain: Ref, time: float) -> None:
+def _take_back(table: Table, inbox: Batch, chain: Chain, time: float) -> None:
     """Bring a key back from a wild time: undo what came since if that is still possible, else just move its clock."""
     keep = history.place_of(table, chain, time) if history.reaches(table, chain, time) else NONE
     if keep == NONE or not table.ordered:
@@ -159,17 +179,17 @@ def _take_back(table: Ref, inbox: Ref, chain: Ref, time: float) -> None:
 
 
 @inline
-def _is_locked_out(table: Ref, key: Ref, message: Ref) -> bool:
+def _is_locked_out(table: Table, key: Key, message: Message) -> bool:
     """Whether a sensor keeps on along a time line that another message dragged its key away from."""
     goes_on = key.strikes > 0 and key.struck == message.sensor and message.time > key.struck_at
     key.strikes, key.struck, key.struck_at = key.strikes + 1 if goes_on else 1, message.sensor, message.time
     head = table.nodes[key.chain.head]
     apart = head.sensor != message.sensor and head.time - message.time > _FAR_BEHIND and message.time > 1e9
-    return bool(key.strikes >= _STRIKES and (apart or history.reaches(table, key.chain, message.time)))
+    return key.strikes >= _STRIKES and (apart or history.reaches(table, key.chain, message.time))
 
 
 @inline
-def _take(table: Ref, inbox: Ref, row: int) -> Reason:
+def _take(table: Table, inbox: Batch, row: int) -> Reason:
     message = inbox.messages[row]
     slot, own_time = message.slot, message.time
     key = table.keys[slot]
@@ -178,7 +198,7 @@ def _take(table: Ref, inbox: Ref, row: int) -> Reason:
         return Reason.NO_READING
     if fresh and table.timing.held >= table.max_keys:
         return Reason.TOO_MANY_KEYS
-    reason: Reason = table.check(table, inbox, message, table.states[head_state(table, slot)])
+    reason = table.check(table, inbox, message, table.states[head_state(table, slot)])
     if reason != Reason.ACCEPTED:
         message.disordered = reason == Reason.LATE
         return reason
@@ -224,7 +244,7 @@ def _take(table: Ref, inbox: Ref, row: int) -> Reason:
 
 
 @inline
-def _forget(table: Ref, inbox: Ref, slot: int) -> None:
+def _forget(table: Table, inbox: Batch, slot: int) -> None:
     """Its last estimate is the prior, which clears the alarms that the belief had raised."""
     time, state = table.states[head_state(table, slot)].time, _copy(table, BLANK, SPARE)
     state.time = time
@@ -237,7 +257,7 @@ def _forget(table: Ref, inbox: Ref, slot: int) -> None:
 
 
 @kernel
-def advance(table: Ref, inbox: Ref, count: int, ticking: bool, restating: int, forgetting: int) -> bool:
+def advance(table: Table, inbox: Batch, count: int, ticking: bool, restating: int, forgetting: int) -> bool:
     """Refresh, restate the first slots, forget a key, or take messages. False asks for more room and another call."""
     if forgetting != NO_SLOT:
         _forget(table, inbox, forgetting)
@@ -258,13 +278,3 @@ def advance(table: Ref, inbox: Ref, count: int, ticking: bool, restating: int, f
                 table.observed = 0
             message.reason = (Reason.ELSEWHERE if message.slot == FOREIGN else _take(table, inbox, row)).value
     return True
-
-
-@inline
-def always_ordered(table: Ref, inbox: Ref, message: Ref) -> bool:
-    return True
-
-
-@inline
-def stay(table: Ref, inbox: Ref, state: Ref, time: float) -> None:
-    pass

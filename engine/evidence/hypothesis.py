@@ -9,25 +9,27 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from kalmix.engine.compiled.checks import assert_finite
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, rows_of
+from kalmix.engine.compiled.struct import Array, Memory, Rows
 from kalmix.engine.evidence.beliefs import Beliefs, Columns, Common, Places
-from kalmix.engine.evidence.driver import table_dtype
+from kalmix.engine.evidence.driver import Belief, Table
 from kalmix.engine.evidence.likelihoods import (
-    FIELDS,
     FORMS,
     SILENT,
     WITHDRAWN,
     WORDS,
+    Likelihoods,
     SensorModel,
     find_logs,
     write_sensors,
 )
 from kalmix.engine.stream.estimator import FIRST_COLUMN, Floats, Snapshot
-from kalmix.engine.stream.inbox import value_of
+from kalmix.engine.stream.history import Node
+from kalmix.engine.stream.inbox import Batch, Message, value_of
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.stored import Indexes, text_column, texts_in
-from kalmix.engine.switching import Switching, transition
+from kalmix.engine.switching import Switching, Transitions, transition
 
 VALUE, RATIO, LIKELIHOODS = range(3)  # the last is the first of one for each hypothesis
 
@@ -35,6 +37,7 @@ VALUE, RATIO, LIKELIHOODS = range(3)  # the last is the first of one for each hy
 _PARTS = ("share", "value", "ratio", "time", "due")
 _SHARE, _VALUE, _RATIO, _TIME, _DUE = range(len(_PARTS))
 _EACH = len(_PARTS)
+_SQUARES = ("p", "base", "product", "generator", "matrix")
 _GRACE = 1.5  # a report is missed once this many of its periods have passed
 _MOST_STEPS = 256  # a longer silence is taken in lumps
 _STALE_CLOCK = 30 * 86400.0
@@ -43,21 +46,21 @@ _LEAST_LIKELIHOOD = 1e-3  # so that one overconfident answer cannot settle a bel
 
 
 @inline
-def _log_odds(weights: Ref, first: int, count: int) -> float:
-    """Of the first hypothesis against the rest."""
+def _log_odds(weights: Array[float], first: int, count: int) -> float:
+    """Of the first hypothesis against the rest: w[0] - log sum exp w[1:]."""
     top, rest = -math.inf, 0.0
     for h in range(first + 1, first + count):
         top = max(top, weights[h])
     if count == 2:
-        return float(weights[first] - top)
+        return weights[first] - top
     for h in range(first + 1, first + count):
         rest += math.exp(weights[h] - top)
-    return float(weights[first] - top - math.log(rest))
+    return weights[first] - top - math.log(rest)
 
 
 @inline
-def _weigh(table: Ref, weights: Ref, first: int, times: float) -> float:
-    """Take `store.logs` in, and return what that did to the log odds."""
+def _weigh(table: HypothesisTable, weights: Array[float], first: int, times: float) -> float:
+    """Bayes' rule: w[h] += times log p(report | h), from `table.logs`. Returns the change in the log odds."""
     before, top = _log_odds(weights, first, table.count), -math.inf
     for h in range(table.count):
         weights[first + h] += times * table.logs[h]
@@ -68,8 +71,8 @@ def _weigh(table: Ref, weights: Ref, first: int, times: float) -> float:
 
 
 @inline
-def _switched(table: Ref, numbers: Ref, shift: float) -> float:
-    """Put in `store.logs` the weights after the transition, had the log odds been greater by `shift`."""
+def _switched(table: HypothesisTable, numbers: Array[float], shift: float) -> float:
+    """`table.logs[j]` = log sum_h exp(w[h]) p[h, j], had w[0] been greater by `shift`. Returns their log odds."""
     top = numbers[0] + shift
     for h in range(1, table.count):
         top = max(top, numbers[h])
@@ -84,7 +87,8 @@ def _switched(table: Ref, numbers: Ref, shift: float) -> float:
 
 
 @routine
-def _evolve(table: Ref, inbox: Ref, numbers: Ref, dt: float) -> None:
+def _evolve(table: HypothesisTable, inbox: Batch, numbers: Array[float], dt: float) -> None:
+    """Let dt pass: the hypotheses switch by exp(generator dt), or else w[h] += growth[h] dt."""
     if dt <= 0.0:
         return
     if not table.switches:
@@ -107,34 +111,6 @@ def _evolve(table: Ref, inbox: Ref, numbers: Ref, dt: float) -> None:
         numbers[table.count + sensor * _EACH + _SHARE] *= left
 
 
-@routine
-def _coast(table: Ref, inbox: Ref, state: Ref, time: float) -> None:
-    numbers, now = state.numbers, state.time
-    lump = (time - now) / _MOST_STEPS
-    for sensor in range(inbox.sensor_count if table.expects else 0):
-        at, every = table.count + sensor * _EACH, table.sensors[sensor].every
-        if numbers[at + _VALUE] != SILENT and not now - 2.0 * every <= numbers[at + _DUE] <= time + 2.0 * every:
-            numbers[at + _DUE] = now + _GRACE * every  # it was not yet set, or set under another clock or config
-    while table.expects:
-        sensor, due = -1, time
-        for candidate in range(inbox.sensor_count):
-            if numbers[table.count + candidate * _EACH + _DUE] < due:
-                sensor, due = candidate, numbers[table.count + candidate * _EACH + _DUE]
-        if sensor < 0:
-            break
-        at, settings = table.count + sensor * _EACH, table.sensors[sensor]
-        if settings.is_state:
-            numbers[at + _VALUE], numbers[at + _RATIO], numbers[at + _DUE] = SILENT, math.nan, math.inf
-            continue
-        _evolve(table, inbox, numbers, due - now)
-        now = max(now, due)
-        missed = min(np.floor(lump / settings.every) + 1.0, np.ceil((time - due) / settings.every))
-        find_logs(table, sensor, SILENT, math.nan)
-        numbers[at + _SHARE] += _weigh(table, numbers, 0, missed)
-        numbers[at + _DUE] = due + missed * settings.every
-    _evolve(table, inbox, numbers, time - now)
-
-
 @inline
 def _is_superseded(last: float, time: float, arrival: float, margin: float) -> bool:
     """By a state sensor's own last report, unless that bore a wild time."""
@@ -142,8 +118,8 @@ def _is_superseded(last: float, time: float, arrival: float, margin: float) -> b
 
 
 @inline
-def _given_logs(table: Ref, inbox: Ref, values: Ref, sensor: int) -> int:
-    """Set `store.logs` to the log likelihoods that a message itself holds, and count them."""
+def _given_logs(table: HypothesisTable, inbox: Batch, values: Array[float], sensor: int) -> int:
+    """Set `table.logs` to the log likelihoods that a message itself holds, and count them."""
     found = 0
     for h in range(table.count if table.takes_likelihoods else 0):
         likelihood = value_of(inbox, values, sensor, LIKELIHOODS + h)
@@ -153,7 +129,7 @@ def _given_logs(table: Ref, inbox: Ref, values: Ref, sensor: int) -> int:
 
 
 @inline
-def _novelty(numbers: Ref, at: int, time: float, independent_after: float) -> float:
+def _novelty(numbers: Array[float], at: int, time: float, independent_after: float) -> float:
     """The share of an event that is new, so that a belief does not depend on how often a sensor repeats itself."""
     since = time - numbers[at + _TIME]
     if -independent_after < since < 0.0:
@@ -162,93 +138,126 @@ def _novelty(numbers: Ref, at: int, time: float, independent_after: float) -> fl
     return min(abs(since) / independent_after, 1.0) if independent_after else 1.0
 
 
-@inline
-def _check(table: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
-    for sensor in range(message.sensor, message.sensor_stop):
-        value, ratio = value_of(inbox, message.values, sensor, VALUE), value_of(inbox, message.values, sensor, RATIO)
-        if 0 < _given_logs(table, inbox, message.values, sensor) < table.count:
-            return Reason.INCOMPLETE
-        if math.isnan(value) and math.isnan(ratio):
-            continue
-        find_logs(table, sensor, value, ratio)
-        if math.isnan(table.logs[0]):
-            message.sensor, message.culprit = sensor, inbox.sensors[sensor].fields[0].column
-            return Reason.UNKNOWN_VALUE
-        last = state.numbers[table.count + sensor * _EACH + _TIME]
-        if table.sensors[sensor].is_state and _is_superseded(last, message.time, message.arrival, table.lateness):
-            return Reason.LATE
-    return Reason.ACCEPTED
+class HypothesisTable(Table, Likelihoods, Transitions):
+    # The number of hypotheses is data here, so that one kernel serves every config.
+    p: Rows[Array[float]]
+    base: Rows[Array[float]]
+    product: Rows[Array[float]]
+    generator: Rows[Array[float]]
+    matrix: Rows[Array[float]]
+    last_dt: float  # which `p` is for
+    switches: int
+    expects: int  # some sensor's silence is evidence
+    takes_likelihoods: int
+    growth: Rows[float]
 
-
-@inline
-def _is_ordered(table: Ref, inbox: Ref, message: Ref) -> bool:
-    events = 0
-    for sensor in range(message.sensor, message.sensor_stop):
-        events += 1 - table.sensors[sensor].is_state
-    return events > 0
-
-
-@inline
-def _update(table: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
-    numbers, own_time = state.numbers, node.values[inbox.columns]
-    for sensor in range(inbox.sensor_count if table.expects else 0):  # no report was missed while nobody listened
-        numbers[table.count + sensor * _EACH + _DUE] += node.values[inbox.columns + 1]
-    if table.ordered:
-        _coast(table, inbox, state, node.time)
-    for sensor in range(node.sensor, node.sensor_stop):
-        value, ratio = value_of(inbox, node.values, sensor, VALUE), value_of(inbox, node.values, sensor, RATIO)
-        given = _given_logs(table, inbox, node.values, sensor)
-        if math.isnan(value) and math.isnan(ratio) and not given:
-            continue
-        at, settings = table.count + sensor * _EACH, table.sensors[sensor]
-        numbers[at + _DUE] = node.time + _GRACE * settings.every
-        if not settings.is_state:
-            if not given:
-                find_logs(table, sensor, value, ratio)
-            numbers[at + _SHARE] += _weigh(
-                table, numbers, 0, _novelty(numbers, at, own_time, settings.independent_after)
+    @staticmethod
+    @inline
+    def check(table: HypothesisTable, inbox: Batch, message: Message, state: Belief) -> Reason:
+        for sensor in range(message.sensor, message.sensor_stop):
+            value, ratio = (
+                value_of(inbox, message.values, sensor, VALUE),
+                value_of(inbox, message.values, sensor, RATIO),
             )
-        elif not 0.0 < numbers[at + _TIME] - own_time <= table.lateness:  # else a newer report has replaced it
-            numbers[at + _VALUE], numbers[at + _RATIO], numbers[at + _TIME] = value, ratio, own_time
+            if 0 < _given_logs(table, inbox, message.values, sensor) < table.count:
+                return Reason.INCOMPLETE
+            if math.isnan(value) and math.isnan(ratio):
+                continue
+            find_logs(table, sensor, value, ratio)
+            if math.isnan(table.logs[0]):
+                message.sensor, message.culprit = sensor, inbox.sensors[sensor].fields[0].column
+                return Reason.UNKNOWN_VALUE
+            last = state.numbers[table.count + sensor * _EACH + _TIME]
+            if table.sensors[sensor].is_state and _is_superseded(last, message.time, message.arrival, table.lateness):
+                return Reason.LATE
+        return Reason.ACCEPTED
 
+    @staticmethod
+    @inline
+    def is_ordered(table: HypothesisTable, inbox: Batch, message: Message) -> bool:
+        events = 0
+        for sensor in range(message.sensor, message.sensor_stop):
+            events += 1 - table.sensors[sensor].is_state
+        return events > 0
 
-@inline
-def _report(table: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
-    numbers, count = state.numbers, table.count
-    for h in range(count):
-        estimate[FIRST_COLUMN + h] = numbers[h]
-    for sensor in range(inbox.sensor_count):
-        at = count + sensor * _EACH
-        share = numbers[at + _SHARE]
-        if table.sensors[sensor].is_state:
-            find_logs(table, sensor, numbers[at + _VALUE], numbers[at + _RATIO])
-            share += _weigh(table, estimate, FIRST_COLUMN, 1.0)
-        estimate[FIRST_COLUMN + count + 1 + sensor] = share
-    _weigh(table, estimate, FIRST_COLUMN, 0.0)
-    estimate[FIRST_COLUMN + count] = _log_odds(estimate, FIRST_COLUMN, count)
-    total = level = 0.0
-    for h in range(count):
-        estimate[FIRST_COLUMN + h] = math.exp(estimate[FIRST_COLUMN + h])
-        total += estimate[FIRST_COLUMN + h]
-    for h in range(count):
-        estimate[FIRST_COLUMN + h] /= total
-        level += h * estimate[FIRST_COLUMN + h]
-    return level / _WORTH_PUBLISHING
+    @staticmethod
+    @inline
+    def update(table: HypothesisTable, inbox: Batch, node: Node, state: Belief, estimate: Array[float]) -> None:
+        numbers, own_time = state.numbers, node.values[inbox.columns]
+        for sensor in range(inbox.sensor_count if table.expects else 0):  # no report was missed while nobody listened
+            numbers[table.count + sensor * _EACH + _DUE] += node.values[inbox.columns + 1]
+        if table.ordered:
+            table.coast(table, inbox, state, node.time)
+        for sensor in range(node.sensor, node.sensor_stop):
+            value, ratio = value_of(inbox, node.values, sensor, VALUE), value_of(inbox, node.values, sensor, RATIO)
+            given = _given_logs(table, inbox, node.values, sensor)
+            if math.isnan(value) and math.isnan(ratio) and not given:
+                continue
+            at, settings = table.count + sensor * _EACH, table.sensors[sensor]
+            numbers[at + _DUE] = node.time + _GRACE * settings.every
+            if not settings.is_state:
+                if not given:
+                    find_logs(table, sensor, value, ratio)
+                numbers[at + _SHARE] += _weigh(
+                    table, numbers, 0, _novelty(numbers, at, own_time, settings.independent_after)
+                )
+            elif not 0.0 < numbers[at + _TIME] - own_time <= table.lateness:  # else a newer report has replaced it
+                numbers[at + _VALUE], numbers[at + _RATIO], numbers[at + _TIME] = value, ratio, own_time
 
+    @staticmethod
+    @routine
+    def coast(table: HypothesisTable, inbox: Batch, state: Belief, time: float) -> None:
+        """Evolve up to `time`, taking each report that was due and did not come as evidence."""
+        numbers, now = state.numbers, state.time
+        lump = (time - now) / _MOST_STEPS
+        for sensor in range(inbox.sensor_count if table.expects else 0):
+            at, every = table.count + sensor * _EACH, table.sensors[sensor].every
+            if numbers[at + _VALUE] != SILENT and not now - 2.0 * every <= numbers[at + _DUE] <= time + 2.0 * every:
+                numbers[at + _DUE] = now + _GRACE * every  # it was not yet set, or set under another clock or config
+        while table.expects:
+            sensor, due = -1, time
+            for candidate in range(inbox.sensor_count):
+                if numbers[table.count + candidate * _EACH + _DUE] < due:
+                    sensor, due = candidate, numbers[table.count + candidate * _EACH + _DUE]
+            if sensor < 0:
+                break
+            at, settings = table.count + sensor * _EACH, table.sensors[sensor]
+            if settings.is_state:
+                numbers[at + _VALUE], numbers[at + _RATIO], numbers[at + _DUE] = SILENT, math.nan, math.inf
+                continue
+            _evolve(table, inbox, numbers, due - now)
+            now = max(now, due)
+            missed = min(np.floor(lump / settings.every) + 1.0, np.ceil((time - due) / settings.every))
+            find_logs(table, sensor, SILENT, math.nan)
+            numbers[at + _SHARE] += _weigh(table, numbers, 0, missed)
+            numbers[at + _DUE] = due + missed * settings.every
+        _evolve(table, inbox, numbers, time - now)
 
-_SQUARES = ("p", "base", "product", "generator", "matrix")
-_TABLE = table_dtype(
-    {"check": _check, "is_ordered": _is_ordered, "update": _update, "coast": _coast, "report": _report},
-    **FIELDS,
-    **dict.fromkeys(_SQUARES, rows_of(array(FLOAT, 0))),
-    rate=FLOAT,
-    interval=FLOAT,
-    last_dt=FLOAT,
-    switches=INT,
-    expects=INT,
-    takes_likelihoods=INT,
-    growth=rows_of(FLOAT),
-)
+    @staticmethod
+    @inline
+    def report(table: HypothesisTable, inbox: Batch, state: Belief, estimate: Array[float]) -> float:
+        """posterior[h] is in proportion to exp(w[h]) times each state sensor's p(report | h)."""
+        numbers, count = state.numbers, table.count
+        for h in range(count):
+            estimate[FIRST_COLUMN + h] = numbers[h]
+        for sensor in range(inbox.sensor_count):
+            at = count + sensor * _EACH
+            share = numbers[at + _SHARE]
+            if table.sensors[sensor].is_state:
+                find_logs(table, sensor, numbers[at + _VALUE], numbers[at + _RATIO])
+                share += _weigh(table, estimate, FIRST_COLUMN, 1.0)
+            estimate[FIRST_COLUMN + count + 1 + sensor] = share
+        _weigh(table, estimate, FIRST_COLUMN, 0.0)
+        estimate[FIRST_COLUMN + count] = _log_odds(estimate, FIRST_COLUMN, count)
+        total = level = 0.0
+        for h in range(count):
+            estimate[FIRST_COLUMN + h] = math.exp(estimate[FIRST_COLUMN + h])
+            total += estimate[FIRST_COLUMN + h]
+        for h in range(count):
+            estimate[FIRST_COLUMN + h] /= total
+            level += h * estimate[FIRST_COLUMN + h]
+        assert_finite(estimate, FIRST_COLUMN, FIRST_COLUMN + count)
+        return level / _WORTH_PUBLISHING
 
 
 class Hypotheses(Beliefs):
@@ -261,19 +270,19 @@ class Hypotheses(Beliefs):
         switching: Switching | None,
         growth: Sequence[float],  # of each log weight, a second
     ) -> None:
-        table, column = Memory(_TABLE), Columns()
+        table, column = Memory(HypothesisTable.dtype()), Columns()
         write_sensors(table, sensor_models, len(prior))
         table.bind("growth", np.array(growth, float))
         blank = [*map(math.log, prior.values()), *[0.0, math.nan, math.nan, -math.inf, math.nan] * len(sensor_models)]
         layout = {"posterior": column.named(list(prior)), "log_odds": column()}
-        shares = column.named([sensor_model.name or "message" for sensor_model in sensor_models])
+        shares = column.named([model.name or "message" for model in sensor_models])
         super().__init__(table, common, blank, {**layout, "shares": shares})  # type: ignore[dict-item]
         self.headline = f"posterior.{next(iter(prior))}"
         self._hypotheses, self._sensor_models, self._words = list(prior), sensor_models, list(words)
 
         quantities = (field.quantity for at in range(len(sensor_models)) for field in common.inbox.fields_of(at))
         table["takes_likelihoods"] = max(quantities) >= LIKELIHOODS
-        scales = [sensor_model.every * 4 for sensor_model in sensor_models if sensor_model.every < math.inf]
+        scales = [model.every * 4 for model in sensor_models if model.every < math.inf]
         table["expects"], table["switches"] = bool(scales), switching is not None
         scales += [1 / abs(rate) for rate in growth if rate]
         settles_after = math.inf
@@ -303,8 +312,8 @@ class Hypotheses(Beliefs):
 
     def _coding(self) -> Snapshot:
         known = [
-            ~np.isnan(w.rows[:-1, 0]) if w.form == WORDS else np.zeros(len(self._words), bool)
-            for w in self._sensor_models
+            ~np.isnan(each.rows[:-1, 0]) if each.form == WORDS else np.zeros(len(self._words), bool)
+            for each in self._sensor_models
         ]
         return {
             "words": text_column(self._words),
@@ -325,10 +334,10 @@ class Hypotheses(Beliefs):
         if not self._table["switches"]:  # there the old prior has been fading anyway
             old = dict(zip(texts_in(snapshot["labels.log_weight"]), snapshot["log_prior"], strict=True))
             numbers[:, :count] += np.array(self._blank[:count]) - [old[name] for name in self._hypotheses]
-        for index, sensor_model in enumerate(self._sensor_models):
+        for index, model in enumerate(self._sensor_models):
             values = numbers[:, len(self._hypotheses) + index * _EACH + _VALUE]
-            if sensor_model.form == WORDS:
+            if model.form == WORDS:
                 codes = [self._words.index(word) if word in self._words else -1 for word in was]
-                codes = [WITHDRAWN if np.isnan(sensor_model.rows[code, 0]) else code for code in codes]  # type: ignore[misc]
+                codes = [WITHDRAWN if np.isnan(model.rows[code, 0]) else code for code in codes]  # type: ignore[misc]
                 spoken = (values >= 0) & (values < len(was))
                 values[spoken] = np.array(codes)[values[spoken].astype(int)]

@@ -7,20 +7,32 @@ from dataclasses import dataclass
 import numpy as np
 
 from kalmix.engine.compiled.jit import inline
-from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, rows_of, struct
+from kalmix.engine.compiled.struct import Array, Memory, Rows, Struct
 from kalmix.engine.stream.estimator import Floats
 
 FORMS = ("words", "bins", "normal")
 WORDS, BINS, NORMAL = range(len(FORMS))
 WITHDRAWN, SILENT = -1e300, -2e300  # values that say nothing, and that stand for a report that did not come
 
-_SENSOR = struct(form=INT, is_state=INT, every=FLOAT, independent_after=FLOAT, first=INT, rows=INT)
-FIELDS = {"sensors": rows_of(_SENSOR), "rows": rows_of(array(FLOAT, 0)), "count": INT, "logs": rows_of(FLOAT)}
+
+class _Sensor(Struct):
+    form: int
+    is_state: int
+    every: float
+    independent_after: float
+    first: int  # of its rows
+
+
+class Likelihoods(Struct):
+    sensors: Rows[_Sensor]
+    rows: Rows[Array[float]]
+    count: int  # of hypotheses
+    logs: Rows[float]  # scratch, one for each hypothesis
 
 
 @dataclass(frozen=True)
 class SensorModel:
-    """A sensor. `rows` has a column for each hypothesis: likelihoods by word or bin, or else means and sigmas."""
+    """`rows` has a column for each hypothesis: likelihoods by word or bin, or else means and sigmas."""
 
     name: str
     form: int
@@ -32,22 +44,15 @@ class SensorModel:
     independent_after: float  # seconds; an event that comes sooner after the last counts for that much less
 
 
-def write_sensors(table: Memory, sensor_models: Sequence[SensorModel], count: int) -> None:
+def write_sensors(table: Memory, models: Sequence[SensorModel], count: int) -> None:
     """Each sensor's rows: one for silence, then its own, each followed by the bin's upper edge."""
-    sensors, blocks, first = np.zeros(len(sensor_models), _SENSOR), [], 1
-    for index, sensor_model in enumerate(sensor_models):
-        block = np.full((1 + len(sensor_model.rows), count + 1), math.inf)
-        block[0, :count] = np.log(sensor_model.silence)
-        block[1:, :count] = sensor_model.rows if sensor_model.form == NORMAL else np.log(sensor_model.rows)
-        block[1 : 1 + len(sensor_model.edges), count] = sensor_model.edges
-        sensors[index] = (
-            sensor_model.form,
-            sensor_model.is_state,
-            sensor_model.every,
-            sensor_model.independent_after,
-            first,
-            len(sensor_model.rows),
-        )
+    sensors, blocks, first = np.zeros(len(models), _Sensor.dtype()), [], 1
+    for index, model in enumerate(models):
+        block = np.full((1 + len(model.rows), count + 1), math.inf)
+        block[0, :count] = np.log(model.silence)
+        block[1:, :count] = model.rows if model.form == NORMAL else np.log(model.rows)
+        block[1 : 1 + len(model.edges), count] = model.edges
+        sensors[index] = model.form, model.is_state, model.every, model.independent_after, first
         blocks.append(block)
         first += len(block)
     table.bind("sensors", sensors)
@@ -57,8 +62,8 @@ def write_sensors(table: Memory, sensor_models: Sequence[SensorModel], count: in
 
 
 @inline
-def find_logs(table: Ref, sensor: int, value: float, ratio: float) -> None:
-    """Set `store.logs` to the log likelihoods of a value, or of a ratio in favour of the first hypothesis."""
+def find_logs(table: Likelihoods, sensor: int, value: float, ratio: float) -> None:
+    """Set `table.logs[h]` to log p(value | h) but for a constant, or by a ratio in favour of the first hypothesis."""
     settings, logs = table.sensors[sensor], table.logs
     row = settings.first
     if not math.isnan(ratio) or math.isnan(value) or value == WITHDRAWN:

@@ -7,12 +7,13 @@ import numpy as np
 from scipy import special
 
 from kalmix.engine.compiled.jit import inline
-from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array
+from kalmix.engine.compiled.struct import Array, Memory
 from kalmix.engine.evidence import families
 from kalmix.engine.evidence.beliefs import Beliefs, Common, Places
-from kalmix.engine.evidence.driver import stay, table_dtype
+from kalmix.engine.evidence.driver import Belief
 from kalmix.engine.stream.estimator import FIRST_COLUMN, Floats, Shape
-from kalmix.engine.stream.inbox import value_of
+from kalmix.engine.stream.history import Node
+from kalmix.engine.stream.inbox import Batch, Message, value_of
 from kalmix.engine.stream.reasons import Reason
 
 PRICE, RETURN = range(2)
@@ -20,48 +21,42 @@ _LAST_PRICE = 3  # after the tally of log returns
 _PERIODS, _MEAN, _DEVIATION, _CHANCE, _AT_RISK, _WIDER_CHANCE, _WIDER_AT_RISK = range(FIRST_COLUMN, FIRST_COLUMN + 7)
 
 
-@inline
-def _check(table: Ref, inbox: Ref, message: Ref, state: Ref) -> Reason:
-    price = value_of(inbox, message.values, message.sensor, PRICE)
-    if price == state.numbers[_LAST_PRICE] and message.time == state.time != message.arrival:
-        return Reason.DUPLICATE
-    return Reason.ACCEPTED
+class LossTable(families.Family):
+    @staticmethod
+    @inline
+    def check(table: LossTable, inbox: Batch, message: Message, state: Belief) -> Reason:
+        price = value_of(inbox, message.values, message.sensor, PRICE)
+        if price == state.numbers[_LAST_PRICE] and message.time == state.time != message.arrival:
+            return Reason.DUPLICATE
+        return Reason.ACCEPTED
 
+    @staticmethod
+    @inline
+    def is_ordered(table: LossTable, inbox: Batch, message: Message) -> bool:
+        return bool(table.forgetting) or not math.isnan(value_of(inbox, message.values, message.sensor, PRICE))
 
-@inline
-def _is_ordered(table: Ref, inbox: Ref, message: Ref) -> bool:
-    return bool(table.forgetting) or not math.isnan(value_of(inbox, message.values, message.sensor, PRICE))
+    @staticmethod
+    @inline
+    def update(table: LossTable, inbox: Batch, node: Node, state: Belief, estimate: Array[float]) -> None:
+        """Tally log(price / last price), or log(1 + return)."""
+        numbers = state.numbers
+        families.fade(table, numbers, 0, math.exp(-table.forgetting * (node.time - state.time)))
+        for sensor in range(node.sensor, node.sensor_stop):
+            price, growth = value_of(inbox, node.values, sensor, PRICE), value_of(inbox, node.values, sensor, RETURN)
+            growth = math.log1p(growth) if math.isnan(price) else math.log(price / numbers[_LAST_PRICE])
+            if not math.isnan(price):
+                numbers[_LAST_PRICE] = price
+            elif not math.isnan(growth):
+                numbers[_LAST_PRICE] *= math.exp(growth)
+            if not math.isnan(growth):
+                table.seen[0], table.seen[1] = 1.0, growth
+                families.add(table, numbers, 0, table.seen)
 
-
-@inline
-def _update(table: Ref, inbox: Ref, node: Ref, state: Ref, estimate: Ref) -> None:
-    numbers = state.numbers
-    families.fade(table, numbers, 0, math.exp(-table.forgetting * (node.time - state.time)))
-    for sensor in range(node.sensor, node.sensor_stop):
-        price, growth = value_of(inbox, node.values, sensor, PRICE), value_of(inbox, node.values, sensor, RETURN)
-        growth = math.log1p(growth) if math.isnan(price) else math.log(price / numbers[_LAST_PRICE])
-        if not math.isnan(price):
-            numbers[_LAST_PRICE] = price
-        elif not math.isnan(growth):
-            numbers[_LAST_PRICE] *= math.exp(growth)
-        if not math.isnan(growth):
-            table.seen[0], table.seen[1] = 1.0, growth
-            families.add(table, numbers, 0, table.seen)
-
-
-@inline
-def _report(table: Ref, inbox: Ref, state: Ref, estimate: Ref) -> float:
-    estimate[_PERIODS], estimate[_MEAN], estimate[_DEVIATION] = state.numbers[0], state.numbers[1], state.numbers[2]
-    return 0.0
-
-
-_TABLE = table_dtype(
-    {"check": _check, "is_ordered": _is_ordered, "update": _update, "coast": stay, "report": _report},
-    family=INT,
-    parts=INT,
-    forgetting=FLOAT,
-    seen=array(FLOAT, 3),
-)
+    @staticmethod
+    @inline
+    def report(table: LossTable, inbox: Batch, state: Belief, estimate: Array[float]) -> float:
+        estimate[_PERIODS], estimate[_MEAN], estimate[_DEVIATION] = state.numbers[0], state.numbers[1], state.numbers[2]
+        return 0.0
 
 
 @dataclass(frozen=True)
@@ -81,7 +76,8 @@ class Loss(Beliefs):
         layout: dict[str, Shape] = {"periods": _PERIODS, "mean": _MEAN, "deviation": _DEVIATION}
         layout |= {"probability_of_loss": _CHANCE, "value_at_risk": _AT_RISK}
         layout["predictive"] = {"probability_of_loss": _WIDER_CHANCE, "value_at_risk": _WIDER_AT_RISK}
-        super().__init__(table := Memory(_TABLE), common, [0.0, 0.0, 0.0, math.nan], layout)
+        super().__init__(table := Memory(LossTable.dtype()), common, [0.0, 0.0, 0.0, math.nan], layout)
+        table.bind("seen", np.zeros(3))
         table["family"], table["parts"], table["ordered"] = families.MEAN, 3, True
         table["forgetting"], self._spec = math.log(2) / (spec.half_life or math.inf), spec
 

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kalmix.engine.compiled.checks import assert_finite
 from kalmix.engine.compiled.jit import Direct, inline, kernel
-from kalmix.engine.compiled.struct import FLOAT, INT, Memory, Ref, array, rows_of, struct
+from kalmix.engine.compiled.struct import Array, Memory
 from kalmix.engine.learning import ensemble
-from kalmix.engine.learning.ensemble import GRADING, MEMBER, VOTE
-from kalmix.engine.learning.learners import LOGISTIC, MOMENTS, NAIVE_BAYES, PRIOR_VARIANCE, unit_dtype
+from kalmix.engine.learning.ensemble import GRADING, VOTE
+from kalmix.engine.learning.learners import LOGISTIC, NAIVE_BAYES, PRIOR_VARIANCE
+from kalmix.engine.learning.model import Key, Member, Model, Moments, Unit
 from kalmix.engine.learning.trees import Tree, as_tables
 from kalmix.engine.stream.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Floats, Layout, Shape, Slots, Snapshot
-from kalmix.engine.stream.inbox import Inbox, is_new
+from kalmix.engine.stream.inbox import Batch, Inbox, is_new
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.stored import Indexes, Rewiring, columns_of, fields, fill, part, under
 
 _CLASS, _LABELS, _ACCURACY, _LOG_LOSS, _POSTERIOR = range(FIRST_COLUMN, FIRST_COLUMN + 5)
-_KEY = struct(held=INT, mark=INT)  # one more than the class that it is marked as
-_ROWS = rows_of(array(FLOAT, 0))
 _LEARNED = ("moments", "counts", "members", "units", "sides", "paths")
 _STORED = {
     "moments": fields("count", "mean", "squares"),
@@ -27,24 +27,6 @@ _STORED = {
     "units": fields("seen", "right"),
 }
 _STORED_SCORE = fields("labels", "right", "loss")
-_MODEL = struct(
-    **dict.fromkeys(("features", "classes", "size", "combine", "standardises", "splits", "trees", "graders"), INT),
-    **dict.fromkeys(("max_keys", "takes_marks", "width"), INT),
-    learning_rate=FLOAT,
-    smoothing=FLOAT,
-    score=struct(labels=FLOAT, right=FLOAT, loss=FLOAT, held=INT),
-    moments=rows_of(array(MOMENTS, 0)),  # by class, and then over all
-    counts=rows_of(FLOAT),
-    members=rows_of(MEMBER),
-    units=rows_of(unit_dtype(0)),
-    sides=_ROWS,
-    paths=rows_of(array(INT, 0)),
-    **dict.fromkeys(("x", "z", "gain"), rows_of(FLOAT)),
-    chances=_ROWS,
-    keys=rows_of(_KEY),
-    latest=_ROWS,  # each key's last estimate
-    estimates=_ROWS,
-)
 
 
 @dataclass(frozen=True)
@@ -64,9 +46,10 @@ class ClassifierSpec:
 
 
 @inline
-def _answer(model: Ref, estimate: Ref, label: int) -> None:
+def _answer(model: Model, estimate: Array[float], label: int) -> None:
     ensemble.classify(model)
     count, score, posterior, total = model.classes, model.score, model.chances[model.size], 0.0
+    assert_finite(posterior, 0, count)
     estimate[_CLASS] = answer = ensemble.likeliest(posterior, 0, count)
     for c in range(count):
         estimate[_POSTERIOR + c] = posterior[c]
@@ -86,7 +69,7 @@ def _answer(model: Ref, estimate: Ref, label: int) -> None:
 
 
 @kernel
-def _advance(model: Ref, inbox: Ref) -> int:
+def _advance(model: Model, inbox: Batch) -> int:
     made, inputs = 0, inbox.sensors[0].fields
     for row in range(inbox.count):
         if not is_new(inbox, row):
@@ -128,7 +111,7 @@ class Classifier:
         self.layout: Layout = layout
         self.headline = f"posterior.{spec.classes[0]}"
         self._spec, self._inbox, self._slots, self._kernel = spec, inbox, 0, Direct(_advance)
-        self._model = model = Memory(_MODEL)
+        self._model = model = Memory(Model.dtype())
         for name in ("features", "standardises", "learning_rate", "smoothing", "takes_marks", "max_keys"):
             model[name] = getattr(spec, name)
         model["classes"], model["size"], model["width"] = count, size, self.width
@@ -138,7 +121,7 @@ class Classifier:
         model.bind("chances", np.zeros((size + 1, count)))
         model.bind("estimates", np.zeros((1, self.width)))
         model.bind("latest", np.zeros((1, self.width)))
-        model.bind("keys", np.zeros(1, _KEY))
+        model.bind("keys", np.zeros(1, Key.dtype()))
         self._adopt(_untaught(spec, *as_tables(spec.trees, count)))
 
     def _adopt(self, learned: Snapshot) -> None:
@@ -227,13 +210,13 @@ class Classifier:
 def _untaught(spec: ClassifierSpec, sides: Floats, paths: Indexes) -> Snapshot:
     """The binary learners lie member by member, with a grader for each member at the end."""
     count, size, n = len(spec.classes), len(spec.members), spec.features + 1
-    members, first = np.zeros(size, MEMBER), 0
+    members, first = np.zeros(size, Member.dtype()), 0
     for member, learner in zip(members, spec.members.values(), strict=True):
         member["learner"], member["first"], member["weight"] = learner, first, 1 / size
         first += len(sides) * (learner != NAIVE_BAYES)
     filters = not spec.learning_rate and (LOGISTIC in spec.members.values() or spec.combine == GRADING)
-    units = np.zeros(first + size, unit_dtype(n + n * n * filters))
+    units = np.zeros(first + size, Unit.dtype(numbers=n + n * n * filters))
     if filters:
         units["numbers"][:, n:] = PRIOR_VARIANCE * np.eye(n).ravel()
-    learned = np.zeros((count + 1, spec.features), MOMENTS), np.zeros(count), members, units, sides, paths
+    learned = np.zeros((count + 1, spec.features), Moments.dtype()), np.zeros(count), members, units, sides, paths
     return dict(zip(_LEARNED, learned, strict=True))

@@ -3,12 +3,12 @@
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.struct import FLOAT, INT, Ref, struct
+from kalmix.engine.compiled.struct import Array
 from kalmix.engine.learning import learners
 from kalmix.engine.learning.learners import LOGISTIC, NAIVE_BAYES
+from kalmix.engine.learning.model import Member, Model
 
 VOTE, SELECTION, STACKING, GRADING = range(4)
-MEMBER = struct(learner=INT, first=INT, right=FLOAT, loss=FLOAT, weight=FLOAT, gradients=FLOAT, answer=INT)
 
 _LEAST = 1e-6  # a member that is surer than this is not believed
 _STACKING_RATE = 0.2
@@ -16,7 +16,7 @@ _DISTRUSTED = 1e-3  # the say of a member that its grader expects to be wrong
 
 
 @inline
-def likeliest(chances: Ref, first: int, count: int) -> int:
+def likeliest(chances: Array[float], first: int, count: int) -> int:
     best = 0
     for c in range(1, count):
         if chances[first + c] > chances[first + best]:
@@ -25,7 +25,7 @@ def likeliest(chances: Ref, first: int, count: int) -> int:
 
 
 @inline
-def _dichotomies(model: Ref, member: Ref, chances: Ref) -> None:
+def _dichotomies(model: Model, member: Member, chances: Array[float]) -> None:
     for split in range(model.splits):
         learners.predict(model, model.units[member.first + split], member.learner)
     for c in range(model.classes):
@@ -41,7 +41,7 @@ def _dichotomies(model: Ref, member: Ref, chances: Ref) -> None:
 
 
 @routine
-def classify(model: Ref) -> None:
+def classify(model: Model) -> None:
     """Fill `chances`: a row for each member, and then their combination."""
     learners.standardise(model)
     combined, best, total = model.chances[model.size], 0, 0.0
@@ -75,7 +75,7 @@ def classify(model: Ref) -> None:
 
 
 @inline
-def _stack(model: Ref, member: Ref, logs: Ref, label: int) -> None:
+def _stack(model: Model, member: Member, logs: Array[float], label: int) -> None:
     """A multinomial logistic regression on the members' log probabilities, by AdaGrad."""
     gradient = logs[label]
     for c in range(model.classes):
@@ -85,7 +85,7 @@ def _stack(model: Ref, member: Ref, logs: Ref, label: int) -> None:
 
 
 @routine
-def teach(model: Ref, label: int) -> None:
+def teach(model: Model, label: int) -> None:
     """After `classify`."""
     learners.learn_moments(model, label)
     learners.standardise(model)

@@ -1,12 +1,12 @@
-"""The standardiser and the learners. `model.x` is a message's features, and `model.z` the same in standard units."""
+"""The standardiser and the learners."""
 
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.struct import FLOAT, Dtype, Ref, array, struct
+from kalmix.engine.compiled.struct import Array
+from kalmix.engine.learning.model import Model, Moments, Unit
 
 PERCEPTRON, LOGISTIC, NAIVE_BAYES = range(3)
-MOMENTS = struct(count=FLOAT, mean=FLOAT, squares=FLOAT)
 PRIOR_VARIANCE = 1.0  # of a weight
 
 _FARTHEST = 8.0  # standard deviations that a linear learner sees
@@ -14,13 +14,8 @@ _WILD, _SETTLED = 50.0, 30.0  # a value is learned as at most so many deviations
 _SHIFT = 1.0  # how far the weights may wander while the standardiser settles
 
 
-def unit_dtype(numbers: int) -> Dtype:
-    """A binary learner: its weights, the bias last, and after them their covariance if it keeps one."""
-    return struct(chance=FLOAT, seen=FLOAT, right=FLOAT, numbers=array(FLOAT, numbers))
-
-
 @inline
-def _add(moments: Ref, value: float) -> None:
+def _add(moments: Moments, value: float) -> None:
     moments.count += 1.0
     step = value - moments.mean
     moments.mean += step / moments.count
@@ -28,7 +23,7 @@ def _add(moments: Ref, value: float) -> None:
 
 
 @inline
-def standardise(model: Ref) -> None:
+def standardise(model: Model) -> None:
     """A missing feature stands at its mean."""
     for i in range(model.features):
         value, overall = model.x[i], model.moments[model.classes][i]
@@ -43,7 +38,7 @@ def standardise(model: Ref) -> None:
 
 
 @inline
-def learn_moments(model: Ref, label: int) -> None:
+def learn_moments(model: Model, label: int) -> None:
     """Of each feature, within its class and over all. They serve the standardiser and naive Bayes."""
     for i in range(model.features):
         value, overall = model.x[i], model.moments[model.classes][i]
@@ -56,7 +51,7 @@ def learn_moments(model: Ref, label: int) -> None:
 
 
 @inline
-def normalise_logs(values: Ref, count: int) -> None:
+def normalise_logs(values: Array[float], count: int) -> None:
     top, total = -math.inf, 0.0
     for c in range(count):
         top = max(top, values[c])
@@ -68,7 +63,7 @@ def normalise_logs(values: Ref, count: int) -> None:
 
 
 @routine
-def naive_bayes(model: Ref, chances: Ref) -> None:
+def naive_bayes(model: Model, chances: Array[float]) -> None:
     """Each class starts with `smoothing` imagined messages from the overall spread, so one example is no spike."""
     weight = model.smoothing
     for c in range(model.classes):
@@ -85,7 +80,7 @@ def naive_bayes(model: Ref, chances: Ref) -> None:
 
 
 @inline
-def _activation(model: Ref, unit: Ref) -> float:
+def _activation(model: Model, unit: Unit) -> float:
     total = 0.0
     for i in range(model.features + 1):
         total += unit.numbers[i] * model.z[i]
@@ -98,7 +93,7 @@ def _sigmoid(activation: float) -> float:
 
 
 @inline
-def predict(model: Ref, unit: Ref, learner: int) -> None:
+def predict(model: Model, unit: Unit, learner: int) -> None:
     """The chance of side 1. A perceptron knows only a side, and is given its own record as the chance."""
     activation = _activation(model, unit)
     if learner == LOGISTIC:
@@ -109,7 +104,7 @@ def predict(model: Ref, unit: Ref, learner: int) -> None:
 
 
 @inline
-def _filter(model: Ref, unit: Ref, activation: float, target: float) -> None:
+def _filter(model: Model, unit: Unit, activation: float, target: float) -> None:
     """Logistic regression as an iterated extended Kalman filter on the weights, which needs no learning rate."""
     n, numbers, gain, variance = model.features + 1, unit.numbers, model.gain, 0.0
     wander = _SHIFT / ((unit.seen + 1.0) * math.sqrt(unit.seen + 1.0))
@@ -142,7 +137,7 @@ def _filter(model: Ref, unit: Ref, activation: float, target: float) -> None:
 
 
 @routine
-def learn(model: Ref, unit: Ref, learner: int, side: float) -> None:
+def learn(model: Model, unit: Unit, learner: int, side: float) -> None:
     activation, target = _activation(model, unit), 0.5 + 0.5 * side
     unit.seen += 1.0
     unit.right += activation * side > 0.0
