@@ -18,7 +18,7 @@ from benchmarks.measure import against, row
 from benchmarks.workload import CONFIG, messages
 from kalmix.adapters.transport.mqtt import Broker, Delivery, connect
 from kalmix.config import load_config
-from kalmix.live.ledger import Ledger
+from kalmix.live.state_folder import StateFolder
 from tests.live.clients import Collector, flood, outsider
 from tests.live.harness import Mosquitto, Process, daemon, memory, until
 
@@ -141,34 +141,34 @@ def restarts(lengths: tuple[int, ...]) -> Iterator[tuple[int, float]]:
     config, records, sent = load_config(CONFIG), messages(KEYS, KEYS), 0
     with tempfile.TemporaryDirectory() as name:
         for length in lengths:
-            with closing(Ledger(config, Path(name), time.time())) as ledger:
-                while sent < length or not ledger.snapshot_is_due:
-                    while ledger.tidy(time.time()):
+            with closing(StateFolder(config, Path(name), time.time())) as store:
+                while sent < length or not store.snapshot_is_due:
+                    while store.tidy(time.time()):
                         pass
                     load = on_wire([record | {"time": sent / KEYS} for record in records])
-                    ledger.receive([Delivery(*message, 0, False, False) for message in load], True, time.time())
-                    ledger.ready.clear()
-                    ledger.note_progress()
-                    ledger.commit()
+                    store.receive([Delivery(*message, 0, False, False) for message in load], True, time.time())
+                    store.processor.ready.clear()
+                    store.note_progress()
+                    store.write()
                     sent += KEYS
             start = time.perf_counter()
-            Ledger(config, Path(name), time.time()).close()
+            StateFolder(config, Path(name), time.time()).close()
             yield sent, time.perf_counter() - start
 
 
 def pauses(tracks: int) -> list[float]:
     """The seconds of each step of a snapshot and of the pruning after it, with a topic for each track."""
     config, records, steps = load_config(CONFIG), messages(KEYS, KEYS), []
-    with tempfile.TemporaryDirectory() as name, closing(Ledger(config, Path(name), 0)) as ledger:
+    with tempfile.TemporaryDirectory() as name, closing(StateFolder(config, Path(name), 0)) as store:
         for first in range(0, tracks, KEYS):
             load = on_wire([record | {"key": first + at} for at, record in enumerate(records)])
             topics = (f"{TOPIC}/{key}" for key in range(first, first + KEYS))
-            ledger.receive([Delivery(t, m, 0, False, False) for t, (_, m) in zip(topics, load, strict=True)], True, 0)
-            ledger.ready.clear()
-            ledger.commit()
-        assert len(ledger.engine.pipelines["main"].keys) == tracks
+            store.receive([Delivery(t, m, 0, False, False) for t, (_, m) in zip(topics, load, strict=True)], True, 0)
+            store.processor.ready.clear()
+            store.write()
+        assert len(store.engine.pipelines["main"].keys) == tracks
         for now in (0, 2 * config.journal.max_days * 86400):
-            while (start := time.perf_counter()) and ledger.tidy(now):
+            while (start := time.perf_counter()) and store.tidy(now):
                 steps.append(time.perf_counter() - start)
     return steps
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from kalmix.adapters.transport.embedded_broker import embedded_broker
 from kalmix.adapters.transport.mqtt import connect
 from kalmix.live.daemon import Daemon
-from kalmix.live.ledger import Ledger
+from kalmix.live.state_folder import StateFolder
 from kalmix.live.web import listen, serve
 from kalmix.view.page import page as make_page
 from kalmix.workbench.scenario import load_scenario
@@ -24,10 +24,10 @@ ROOT, SECONDS = Path(__file__).parents[1], 180
 async def main():
     scenario, config = load_scenario(ROOT / "kalmix/demo/scenario.toml")
     world = World(scenario.model_copy(update={"duration": SECONDS}), config, 0, time.time() - SECONDS)
-    with tempfile.TemporaryDirectory() as state, closing(Ledger(config, Path(state), time.time())) as ledger:
+    with tempfile.TemporaryDirectory() as state, closing(StateFolder(config, Path(state), time.time())) as store:
         async with (
             embedded_broker() as broker,
-            serve(daemon := Daemon(ledger, broker), listen("0"), make_page(None)) as url,
+            serve((daemon := Daemon(store, broker)).status, listen("0"), make_page(None)) as url,
         ):
             running = asyncio.create_task(daemon.run())
             await until(lambda: not daemon.not_ready())

@@ -16,10 +16,10 @@ def _verify(copy: sqlite3.Connection) -> int:
     if (verdict := copy.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
         raise sqlite3.DatabaseError(verdict)
     reader = Reader(copy)
-    marks = reader.marks()
-    for mark in marks:
-        reader.snapshot(mark)
-    return sum(map(len, reader.entries(marks[0].position if marks else 0)))
+    checkpoints = reader.checkpoints()
+    for checkpoint in checkpoints:
+        reader.snapshot(checkpoint)
+    return sum(map(len, reader.entries(checkpoints[0].position if checkpoints else 0)))
 
 
 def _sync_folder(folder: Path) -> None:

@@ -37,7 +37,7 @@ CREATE TABLE topics (topic TEXT UNIQUE, last INTEGER, retained INTEGER);
 """
 
 
-class Mark(NamedTuple):
+class Checkpoint(NamedTuple):
     """A snapshot: the state after the entry at `position`, under a config."""
 
     id: int
@@ -94,17 +94,19 @@ class Reader:
             raise sqlite3.DatabaseError("its client id is missing")
         return notes
 
-    def marks(self) -> list[Mark]:
-        marks = [Mark(*row) for row in self._database.execute("SELECT * FROM snapshots ORDER BY id")]
-        if any(None in mark for mark in marks) or not (marks[0].kept if marks else "position" not in self.notes()):
+    def checkpoints(self) -> list[Checkpoint]:
+        checkpoints = [Checkpoint(*row) for row in self._database.execute("SELECT * FROM snapshots ORDER BY id")]
+        if any(None in checkpoint for checkpoint in checkpoints) or not (
+            checkpoints[0].kept if checkpoints else "position" not in self.notes()
+        ):
             raise sqlite3.DatabaseError("a snapshot is missing or incomplete")
-        return marks
+        return checkpoints
 
-    def snapshot(self, mark: Mark) -> Snapshot:
-        pieces = self._database.execute("SELECT bytes FROM pieces WHERE snapshot = ? ORDER BY number", [mark.id])
+    def snapshot(self, checkpoint: Checkpoint) -> Snapshot:
+        pieces = self._database.execute("SELECT bytes FROM pieces WHERE snapshot = ? ORDER BY number", [checkpoint.id])
         packed = b"".join(piece for (piece,) in pieces)
-        if zlib.crc32(packed, zlib.crc32(mark.config.encode())) != mark.checksum:
-            raise sqlite3.DatabaseError(f"snapshot {mark.id} fails its checksum")
+        if zlib.crc32(packed, zlib.crc32(checkpoint.config.encode())) != checkpoint.checksum:
+            raise sqlite3.DatabaseError(f"snapshot {checkpoint.id} fails its checksum")
         return unpack_snapshot(packed)
 
     def entries(self, after: int, until: int | None = None) -> Iterator[list[Entry]]:

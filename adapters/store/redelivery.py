@@ -35,6 +35,9 @@ class Redeliveries:
             elif kind == Kind.NEW_SESSION:
                 self._numbers = [0] * _IDS
 
+    def settle(self, count: int) -> None:
+        self.settled = max(self.settled, count)
+
     def _recalls(self, packet_id: int) -> bool:
         return self._numbers[packet_id] > max(self.count - _RECALL, 0)
 

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from kalmix.adapters.store.archive import pieces_of
-from kalmix.adapters.store.database import FILE, FORMAT, Mark, Reader, connected
+from kalmix.adapters.store.database import FILE, FORMAT, Checkpoint, Reader, connected
 from kalmix.adapters.store.journal import Entry
 from kalmix.engine.stream.estimator import Snapshot
 
@@ -19,10 +19,10 @@ _MOST_TOPICS = 2_000_000
 
 
 class Draft:
-    """A snapshot on its way into the store. Its pieces count for nothing until its mark is written."""
+    """A snapshot on its way into the store. Its pieces count for nothing until its checkpoint is written."""
 
-    def __init__(self, snapshot: Snapshot, mark: Mark) -> None:
-        self.mark = mark._replace(size=0, checksum=zlib.crc32(mark.config.encode()))
+    def __init__(self, snapshot: Snapshot, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint._replace(size=0, checksum=zlib.crc32(checkpoint.config.encode()))
         self._pieces = pieces_of(snapshot, PIECE)
         self._number, self._piece = 0, next(self._pieces)
 
@@ -31,12 +31,12 @@ class Draft:
         return not self._piece
 
     def row(self) -> tuple[int, int, bytes]:
-        return self.mark.id, self._number, self._piece
+        return self.checkpoint.id, self._number, self._piece
 
     def advance(self) -> None:
         """Only once its row is stored, so that a failed write can be tried again."""
-        size, checksum = self.mark.size + len(self._piece), zlib.crc32(self._piece, self.mark.checksum)
-        self.mark = self.mark._replace(size=size, checksum=checksum)
+        size, checksum = self.checkpoint.size + len(self._piece), zlib.crc32(self._piece, self.checkpoint.checksum)
+        self.checkpoint = self.checkpoint._replace(size=size, checksum=checksum)
         self._number, self._piece = self._number + 1, next(self._pieces, b"")
 
 
@@ -54,20 +54,20 @@ class Writer(Reader):
     def close(self) -> None:
         self._database.close()
 
-    def migrate(self, convert: Callable[[Mark, Snapshot], Snapshot]) -> None:
+    def migrate(self, convert: Callable[[Checkpoint, Snapshot], Snapshot]) -> None:
         """Bring a store of an earlier format up to this one."""
         if self._pragma("user_version") == FORMAT:
             return
         execute = self._database.execute
         with self._database:
             execute("BEGIN")
-            for mark in self.marks():
-                draft = Draft(convert(mark, self.snapshot(mark)), mark)
-                execute("DELETE FROM pieces WHERE snapshot = ?", [mark.id])
+            for checkpoint in self.checkpoints():
+                draft = Draft(convert(checkpoint, self.snapshot(checkpoint)), checkpoint)
+                execute("DELETE FROM pieces WHERE snapshot = ?", [checkpoint.id])
                 while not draft.is_stored:
                     execute("INSERT INTO pieces VALUES (?, ?, ?)", draft.row())
                     draft.advance()
-                execute("REPLACE INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?)", draft.mark)
+                execute("REPLACE INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?)", draft.checkpoint)
             execute(f"PRAGMA user_version = {FORMAT}")
 
     def _note(self, notes: Mapping[str, Any]) -> None:
@@ -84,7 +84,7 @@ class Writer(Reader):
     def draft(self, snapshot: Snapshot, time: float, config: str, kept: bool) -> Draft:
         """Begin a snapshot of the present position, in place of any that is unfinished."""
         (last,) = self._database.execute("SELECT coalesce(max(snapshot), 0) FROM pieces").fetchone()
-        return Draft(snapshot, Mark(last + 1, self.position, time, config, kept, 0, 0))
+        return Draft(snapshot, Checkpoint(last + 1, self.position, time, config, kept, 0, 0))
 
     def add_piece(self, draft: Draft) -> None:
         with self._database:
@@ -95,7 +95,7 @@ class Writer(Reader):
         """Bring it into force, together with these notes."""
         with self._database:
             self._database.execute("DELETE FROM snapshots WHERE NOT kept")
-            self._database.execute("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?)", draft.mark)
+            self._database.execute("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?, ?, ?)", draft.checkpoint)
             self._note(notes)
 
     def add_topics(self, topics: Mapping[str, Sequence[int]]) -> None:
@@ -120,11 +120,11 @@ class Writer(Reader):
     def _pragma(self, name: str) -> int:
         return int(self._database.execute(f"PRAGMA {name}").fetchone()[0])
 
-    def start_from(self, mark: Mark) -> None:
+    def start_from(self, checkpoint: Checkpoint) -> None:
         """Make this snapshot the start of the recording, and leave what came before to `sweep`."""
         with self._database:
-            self._database.execute("DELETE FROM snapshots WHERE id < ?", [mark.id])
-            self._database.execute("UPDATE snapshots SET kept = 1 WHERE id = ?", [mark.id])
+            self._database.execute("DELETE FROM snapshots WHERE id < ?", [checkpoint.id])
+            self._database.execute("UPDATE snapshots SET kept = 1 WHERE id = ?", [checkpoint.id])
 
     def sweep(self) -> bool:
         """Delete a little of what no snapshot needs, and say whether there was any. Not while a draft is under way."""

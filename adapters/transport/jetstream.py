@@ -90,6 +90,10 @@ class JetStream:
             await asyncio.wait_for(self._client.close(), _TIMEOUT)
 
     @property
+    def is_connected(self) -> bool:
+        return bool(self._client.is_connected)
+
+    @property
     def largest(self) -> int:
         """Of a frame, which comes back as base64."""
         return int(self._client.max_payload) * 3 // 4 - _HEADROOM
@@ -138,7 +142,7 @@ class JetStream:
             )
         if found != layout:
             raise KalmixError(
-                f"NATS holds a deployment named {self._name} with {found}, not {layout}. Its keys cannot be dealt out"
+                f"NATS holds a deployment named {self._name} with {found}, not {layout}. Its keys cannot be shared out"
                 " again: put `partitions` back, or start afresh under another `name`"
             )
         await self._add_stream("snapshots", self._subject("snapshot", "*"), replicas)

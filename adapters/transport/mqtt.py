@@ -179,6 +179,8 @@ class Connection(asyncio.Protocol):
     async def subscribe(self, filters: Sequence[str], instead_of: Sequence[str] = ()) -> None:
         if instead_of:
             self._client.unsubscribe(list(instead_of))
+        if not filters:
+            return await self.round_trip()
         reasons = await self._answer(self._client.subscribe([(pattern, 1) for pattern in filters])[1])
         for pattern, reason in zip(filters, reasons, strict=True):
             if reason.is_failure:
@@ -223,6 +225,10 @@ class Connection(asyncio.Protocol):
         self.session_present = flags.session_present
         self.window = min(WINDOW, getattr(granted, "ReceiveMaximum", WINDOW))
         self.largest = getattr(granted, "MaximumPacketSize", _NEVER) - _HEADER_BYTES
+
+
+def is_open(connection: Connection | None) -> bool:
+    return connection is not None and not connection.closed.is_set()
 
 
 async def connect(

@@ -17,6 +17,7 @@ BrokerUrl = Annotated[
     ),
 ]
 NatsUrls = Annotated[str, Option(metavar="URL,...", envvar="KALMIX_NATS", help="The NATS servers.")]
+ClusterHttp = Annotated[str, Option(metavar="[HOST:]PORT", help="Serve the page, metrics and readiness here.")]
 LogStyle = Annotated[Literal["text", "json"] | None, Option(help="Default: text on a terminal, else json.")]
 _LOCAL_BROKER, _LOCAL_NATS = "mqtt://localhost:1883", "nats://localhost:4222"
 
@@ -74,13 +75,17 @@ def run(
 
 
 def bridge(
-    config: ConfigPath, broker: BrokerUrl = _LOCAL_BROKER, nats: NatsUrls = _LOCAL_NATS, log_format: LogStyle = None
+    config: ConfigPath,
+    broker: BrokerUrl = _LOCAL_BROKER,
+    nats: NatsUrls = _LOCAL_NATS,
+    http: ClusterHttp = "none",
+    log_format: LogStyle = None,
 ) -> None:
-    """Move MQTT messages into partitioned JetStream streams, for `kalmix work`. A second bridge stands by."""
+    """Move live messages into partitioned JetStream streams, for `kalmix work`. A second bridge stands by."""
     from kalmix.live.cluster import service
 
     _start_logging(log_format)
-    service.bridge(config, broker, nats)
+    service.bridge(config, broker, nats, http)
 
 
 def work(
@@ -90,13 +95,15 @@ def work(
     on_change: Annotated[
         Literal["stop", "reset"], Option(help="What to do with beliefs that a changed config cannot keep.")
     ] = "stop",
+    http: ClusterHttp = "none",
+    tiles: Tiles = None,
     log_format: LogStyle = None,
 ) -> None:
     """Take a share of the partitions that `kalmix bridge` fills, and publish their estimates."""
     from kalmix.live.cluster import service
 
     _start_logging(log_format)
-    service.work(config, broker, nats, on_change == "reset")
+    service.work(config, broker, nats, http, tiles, on_change == "reset")
 
 
 def export(

@@ -24,8 +24,8 @@ from kalmix.config import Config
 from kalmix.core.engine import Engine
 from kalmix.errors import extra
 from kalmix.live.daemon import Daemon
-from kalmix.live.ledger import Ledger
 from kalmix.live.signals import on_stop_signal
+from kalmix.live.state_folder import StateFolder
 from kalmix.live.web import listen, serve
 from kalmix.view.page import page
 from kalmix.workbench.scenario import load_scenario
@@ -96,11 +96,11 @@ def _estimate(payload: bytes) -> dict[str, Any] | None:
     return dict(estimate)
 
 
-async def _run(ledger: Ledger, world: World, seconds: float | None, port: int, browser: bool) -> None:
+async def _run(store: StateFolder, world: World, seconds: float | None, port: int, browser: bool) -> None:
     console, html = Console(highlight=False), page(None)
     async with (
         embedded_broker(port) as broker,
-        serve(daemon := Daemon(ledger, broker), listen(None), html) as url,
+        serve((daemon := Daemon(store, broker)).status, listen(None), html) as url,
     ):
         at = f"-h {broker.host} -p {broker.port}"
         console.print(
@@ -118,7 +118,7 @@ async def _run(ledger: Ledger, world: World, seconds: float | None, port: int, b
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()  # some browsers block
         on_stop_signal(daemon.stop)
         async with asyncio.TaskGroup() as tasks:
-            jobs = (_watch(ledger.config, broker, console), _simulate(world, ledger.config, broker, daemon))
+            jobs = (_watch(store.config, broker, console), _simulate(world, store.config, broker, daemon))
             running = [tasks.create_task(job) for job in jobs]
             if seconds is not None:
                 asyncio.get_running_loop().call_later(seconds, daemon.stop)
@@ -133,5 +133,5 @@ def run_demo(seconds: float | None, port: int, browser: bool) -> None:
     for moment in islice(World(scenario, config, scenario.seed, 0.0).moments(), 20):
         for message in moment.messages:
             rehearsal.feed(message)
-    with tempfile.TemporaryDirectory() as state, closing(Ledger(config, Path(state), time.time())) as ledger:
-        asyncio.run(_run(ledger, World(scenario, config, scenario.seed, time.time()), seconds, port, browser))
+    with tempfile.TemporaryDirectory() as state, closing(StateFolder(config, Path(state), time.time())) as store:
+        asyncio.run(_run(store, World(scenario, config, scenario.seed, time.time()), seconds, port, browser))

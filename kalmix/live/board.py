@@ -1,4 +1,4 @@
-"""What the daemon remembers for its page. Its size is bounded, and no browser adds to it."""
+"""What is remembered of one engine for the page. Its size is bounded, and no browser adds to it."""
 
 import time
 from collections import OrderedDict, deque
@@ -68,10 +68,10 @@ class Board:
     def estimate(self, pipeline: str, key: str) -> bytes | None:
         return self._latest.get((pipeline, key), (0, None))[1]
 
-    def estimates(self, pipeline: str) -> bytes:
-        return orjson.dumps([orjson.Fragment(line) for (own, _), (_, line) in self._latest.items() if own == pipeline])
+    def estimates(self, pipeline: str) -> list[orjson.Fragment]:
+        return [orjson.Fragment(line) for (own, _), (_, line) in self._latest.items() if own == pipeline]
 
-    def frame(self, since: int, **daemon: Any) -> bytes:
+    def frame(self, since: int) -> dict[str, Any]:
         """The newest estimate of each key that has changed since a serial; from 0, some history too."""
         changed = takewhile(lambda each: each[0] > since, reversed(self._latest.values()))
         lines = [line for _, line in islice(changed, _FRAME)]
@@ -81,11 +81,9 @@ class Board:
             if serial <= since or len(detections) >= _DETECTIONS:
                 break
             detections += [each | {"pipeline": name} for each in found(_DETECTIONS)]
-        return orjson.dumps(
-            {
-                "pipelines": {name: describe(pipeline) for name, pipeline in self._engine.pipelines.items()},
-                "health": self.health.figures(time.time()) | daemon,
-                "detections": detections,
-                "estimates": list(map(orjson.Fragment, lines)),
-            }
-        )
+        return {
+            "pipelines": {name: describe(pipeline) for name, pipeline in self._engine.pipelines.items()},
+            "health": self.health.figures(time.time()),
+            "detections": detections,
+            "estimates": list(map(orjson.Fragment, lines)),
+        }

@@ -9,7 +9,7 @@ import numpy as np
 from kalmix.engine.stream.estimator import Snapshot
 from kalmix.live.publications import Publication
 
-MOST_UNCONFIRMED = 4000  # beyond this, no more input is taken
+_MOST_UNCONFIRMED = 4000
 _NUMBERS = {"seq": "<i8", "interval": "<f8", "retain": "?", "batch": "<i8"}
 _TEXTS = ("topic", "payload", "subject")
 
@@ -24,6 +24,11 @@ class Outbox:
 
     def __len__(self) -> int:
         return len(self.waiting) + self._sent
+
+    @property
+    def is_full(self) -> bool:
+        """Then no more input is taken."""
+        return len(self) >= _MOST_UNCONFIRMED
 
     def add(self, new: Sequence[Publication], now: float) -> None:
         for publication in new:

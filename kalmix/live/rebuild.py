@@ -35,10 +35,14 @@ def _as_recorded(new: Config, old: Config) -> Config:
 
 def _stretches(reader: Reader) -> Iterator[tuple[Config, int, int | None]]:
     """Each config that the journal was recorded under, with the positions after which and until which."""
-    marks = reader.marks()
-    starts = [mark for at, mark in enumerate(marks) if not at or mark.config != marks[at - 1].config]
-    for mark, following in zip(starts, [*starts[1:], None], strict=True):
-        yield stored_config(mark), mark.position, following.position if following else None
+    checkpoints = reader.checkpoints()
+    starts = [
+        checkpoint
+        for at, checkpoint in enumerate(checkpoints)
+        if not at or checkpoint.config != checkpoints[at - 1].config
+    ]
+    for checkpoint, following in zip(starts, [*starts[1:], None], strict=True):
+        yield stored_config(checkpoint), checkpoint.position, following.position if following else None
 
 
 def _fates(outcome: Outcome, name: str, is_follower: bool) -> Counter[int]:
@@ -61,7 +65,7 @@ def _rejected(fates: Counter[int]) -> str:
 def rebuild(reader: Reader, engine: Engine, names: Sequence[str]) -> dict[str, str]:
     """Give these pipelines, which had beliefs, new ones. Returns what each was made from."""
     fates: dict[str, Counter[int]] = {name: Counter() for name in names}
-    first = reader.marks()[0]
+    first = reader.checkpoints()[0]
     snapshot, config = reader.snapshot(first), stored_config(first)
     for recorded, after, until in _stretches(reader):
         then = Engine(_as_recorded(engine.config, recorded))

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from kalmix.adapters.formats.payloads import MOST_BYTES, UnreadableError, read_line, read_payload
-from kalmix.adapters.store.database import Mark, Reader, reading
+from kalmix.adapters.store.database import Checkpoint, Reader, reading
 from kalmix.adapters.store.journal import Entry, Kind, entry
 from kalmix.adapters.tables import Batch, Record, Records, Rejection
 from kalmix.adapters.transport.mqtt import Delivery
@@ -115,13 +115,13 @@ def config_text(config: Config) -> str:
     return config.model_dump_json(include={"pipelines", "topics"}, by_alias=True, exclude_unset=True)
 
 
-def stored_config(mark: Mark) -> Config:
-    return parse_config(orjson.loads(mark.config), "the stored config")
+def stored_config(checkpoint: Checkpoint) -> Config:
+    return parse_config(orjson.loads(checkpoint.config), "the stored config")
 
 
 def _rerun(reader: Reader, engine: Engine) -> Iterator[Outcome]:
     """The whole recording under another config, from those of its first beliefs that fit."""
-    first = reader.marks()[0]
+    first = reader.checkpoints()[0]
     engine.restore(reader.snapshot(first), stored_config(first))
     for entries in reader.entries(first.position):
         yield from apply(engine, entries)
@@ -130,32 +130,32 @@ def _rerun(reader: Reader, engine: Engine) -> Iterator[Outcome]:
 def replay_state(folder: Path, engine: Engine, say: Callable[[str], None]) -> Iterator[Outcome]:
     """What the daemon published, if `engine` has the daemon's config; else what it would have published."""
     with reading(folder) as reader:
-        marks = reader.marks()
-        if not marks:
+        checkpoints = reader.checkpoints()
+        if not checkpoints:
             return
-        if marks[0].position:
-            say(f"{folder}: {marks[0].position:,} entries have been pruned; starting from the state after them")
+        if checkpoints[0].position:
+            say(f"{folder}: {checkpoints[0].position:,} entries have been pruned; starting from the state after them")
         notes = reader.notes()
         earlier = notes.get("release_from", 0) if notes.get("release") == RELEASE else notes.get("position", 0)
-        if earlier > marks[0].position:
+        if earlier > checkpoints[0].position:
             say(f"{folder}: another release recorded the entries up to {earlier:,}; their estimates may differ now")
-        if stored_config(marks[-1]).pipelines != engine.config.pipelines:
+        if stored_config(checkpoints[-1]).pipelines != engine.config.pipelines:
             say(f"{folder} was recorded under another config, so these estimates may differ from the live ones")
             yield from _rerun(reader, engine)
             return
-        for mark, following in zip(marks, [*marks[1:], None], strict=True):
-            if mark is marks[0] or mark.kept:  # the config may have changed here
-                then = Engine(stored_config(mark))
-                then.restore(reader.snapshot(mark))
+        for checkpoint, following in zip(checkpoints, [*checkpoints[1:], None], strict=True):
+            if checkpoint is checkpoints[0] or checkpoint.kept:  # the config may have changed here
+                then = Engine(stored_config(checkpoint))
+                then.restore(reader.snapshot(checkpoint))
                 then.tally, then.on_event = engine.tally, engine.on_event
-            for entries in reader.entries(mark.position, following.position if following else None):
+            for entries in reader.entries(checkpoint.position, following.position if following else None):
                 yield from apply(then, entries)
 
 
 def export(folder: Path) -> Iterator[bytes]:
     """The journal's messages as JSON Lines, in the shape of `mosquitto_sub -F %j`."""
     with reading(folder) as reader:
-        for entries in reader.entries(marks[0].position if (marks := reader.marks()) else 0):
+        for entries in reader.entries(checkpoints[0].position if (checkpoints := reader.checkpoints()) else 0):
             for time, kind, topic, payload, _, _ in entries:
                 if kind not in (Kind.TICK, Kind.NEW_SESSION, Kind.RESTATE, Kind.UNREADABLE):
                     place = {"topic": None, "source": topic} if kind == Kind.RECORD else {"topic": topic}

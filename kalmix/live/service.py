@@ -20,12 +20,12 @@ from kalmix.config import load_config
 from kalmix.errors import KalmixError
 from kalmix.intake.hints import hints_for
 from kalmix.live.daemon import Daemon, Sink
-from kalmix.live.ledger import Ledger, OnChange
 from kalmix.live.link import broker_at
 from kalmix.live.network import NetworkSource
 from kalmix.live.publications import Publication
 from kalmix.live.signals import on_stop_signal
 from kalmix.live.sources import FileSource, Source
+from kalmix.live.state_folder import OnChange, StateFolder
 from kalmix.live.web import listen, serve
 from kalmix.view.page import page
 
@@ -75,7 +75,7 @@ async def _run(daemon: Daemon, listener: socket.socket | None, html: bytes) -> N
     on_stop_signal(daemon.stop)
     async with AsyncExitStack() as stack:
         if listener:
-            await stack.enter_async_context(serve(daemon, listener, html))
+            await stack.enter_async_context(serve(daemon.status, listener, html))
         gc.freeze()  # or each collection walks everything that numba loaded
         await daemon.run()
 
@@ -89,23 +89,23 @@ def run(options: Options) -> None:
     follow = dict.fromkeys(path.parent.resolve() / path.name for path in options.follow)
     outputs, state, html = dict.fromkeys(options.outputs), options.state, page(options.tiles)
     with ExitStack() as stack:
-        # Before the ledger, so that a mistake shows without a wait for the compiler.
+        # Before the state folder, so that a mistake shows without a wait for the compiler.
         listener = None if options.http == "none" else stack.enter_context(listen(options.http))
         writers = [
             _to_standard_output if str(p) == "-" else stack.enter_context(closing(Appender(p))).write for p in outputs
         ]
-        ledger = stack.enter_context(closing(Ledger(config, state, time.time(), options.on_change)))
-        for change in ledger.changes:
+        store = stack.enter_context(closing(StateFolder(config, state, time.time(), options.on_change)))
+        for change in store.changes:
             log.warning(change)
-        keys = sum(len(pipeline.keys) for pipeline in ledger.engine.pipelines.values())
-        log.info("started", extra={"state": str(state), "keys": keys, "seq": ledger.engine.seq})
-        hints = hints_for(config.input, [pipeline.plan for pipeline in ledger.engine.pipelines.values()])
-        sources: list[Source] = [stack.enter_context(closing(FileSource(path, ledger.notes, hints))) for path in follow]
+        keys = sum(len(pipeline.keys) for pipeline in store.engine.pipelines.values())
+        log.info("started", extra={"state": str(state), "keys": keys, "seq": store.engine.seq})
+        hints = hints_for(config.input, [pipeline.plan for pipeline in store.engine.pipelines.values()])
+        sources: list[Source] = [stack.enter_context(closing(FileSource(path, store.notes, hints))) for path in follow]
         for source in sources:  # or a log that is rotated before its first line is read would pass for an old one
-            ledger.note(source.name, source.cursor())
-        sources += [NetworkSource(name, feed, ledger.notes, hints) for name, feed in config.sources.items()]
+            store.note(source.name, source.cursor())
+        sources += [NetworkSource(name, feed, store.notes, hints) for name, feed in config.sources.items()]
         sinks = [_sink(write) for write in writers]
         if broker is None:  # there is no rejects or events topic to look at
             sinks.append(_log_asides)
-        asyncio.run(_run(Daemon(ledger, broker, sources, sinks), listener, html))
-        log.info("stopped", extra={"accepted": ledger.engine.accepted, "rejected": dict(ledger.engine.rejected)})
+        asyncio.run(_run(Daemon(store, broker, sources, sinks), listener, html))
+        log.info("stopped", extra={"accepted": store.engine.accepted, "rejected": dict(store.engine.rejected)})

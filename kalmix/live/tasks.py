@@ -1,11 +1,19 @@
 """Tasks that live and die together."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
+type Job = Coroutine[Any, Any, object]
 
-async def until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
+
+async def every(seconds: float, call: Callable[[], object]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        call()
+
+
+async def until_one_ends(*work: Job) -> None:
     """Then the others are cancelled, and whatever it raised is raised here."""
     tasks = list(map(asyncio.create_task, work))
     try:

@@ -1,4 +1,4 @@
-"""The daemon's read-only HTTP endpoints."""
+"""A live process's read-only HTTP endpoints."""
 
 import ipaddress
 import logging
@@ -12,8 +12,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from kalmix.errors import KalmixError
 from kalmix.live.api import Api
-from kalmix.live.daemon import Daemon
 from kalmix.live.metrics import Metrics
+from kalmix.live.status import Status
 
 log = logging.getLogger("kalmix")
 
@@ -37,9 +37,9 @@ def listen(address: str | None) -> socket.socket:
 
 
 @asynccontextmanager
-async def serve(daemon: Daemon, listener: socket.socket, page: bytes) -> AsyncIterator[str]:
+async def serve(status: Status, listener: socket.socket, page: bytes) -> AsyncIterator[str]:
     registry = CollectorRegistry()
-    registry.register(Metrics(daemon))
+    registry.register(Metrics(status))
     ProcessCollector(registry=registry)
 
     async def metrics(_: web.Request) -> web.Response:
@@ -51,7 +51,7 @@ async def serve(daemon: Daemon, listener: socket.socket, page: bytes) -> AsyncIt
         return web.Response(text="ok\n")
 
     async def ready(_: web.Request) -> web.Response:
-        why_not = daemon.not_ready()
+        why_not = status.not_ready()
         return web.Response(text=f"{why_not or 'ok'}\n", status=503 if why_not else 200)
 
     app = web.Application()
@@ -59,7 +59,7 @@ async def serve(daemon: Daemon, listener: socket.socket, page: bytes) -> AsyncIt
     on_loopback, token = ipaddress.ip_address(listener.getsockname()[0]).is_loopback, os.environ.get("KALMIX_TOKEN")
     if not (on_loopback or token):
         log.warning("beyond loopback, the page and its API refuse everyone until KALMIX_TOKEN is set")
-    app.add_routes(Api(daemon, page, on_loopback, token).routes())
+    app.add_routes(Api(status, page, on_loopback, token).routes())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:

@@ -10,7 +10,7 @@ import pytest
 
 from kalmix.adapters.store.database import reading
 from kalmix.config import load_config
-from kalmix.live.ledger import Ledger
+from kalmix.live.state_folder import StateFolder
 from tests.live import scenario
 from tests.live.clients import Collector, flood, outsider
 from tests.live.harness import daemon, kalmix, memory, until
@@ -95,11 +95,11 @@ async def test_100_000_messages_through_kills_restarts_and_cuts(mosquitto, start
     assert process.process.returncode == 0
     assert heard.lines() == expected
     assert kalmix("replay", config, tmp_path / "state").stdout.splitlines() == expected
-    with closing(Ledger(load_config(config), tmp_path / "state", 0)) as ledger:
-        assert ledger.store.position >= len(messages)
+    with closing(StateFolder(load_config(config), tmp_path / "state", 0)) as state:
+        assert state.store.position >= len(messages)
         for number in range(50):  # each track's whole state shows in its next estimate
             probe = {"pipeline": "main", "key": f"t{number}", "time": 101, "r1": 3400}
-            assert ledger.engine.feed(probe) == engine.feed(probe) != []
+            assert state.engine.feed(probe) == engine.feed(probe) != []
 
 
 @linux_only

@@ -12,7 +12,7 @@ from kalmix.adapters.transport.embedded_broker import embedded_broker
 from kalmix.adapters.transport.mqtt import Broker
 from kalmix.config import parse_config
 from kalmix.live.daemon import Daemon
-from kalmix.live.ledger import Ledger
+from kalmix.live.state_folder import StateFolder
 from tests.live import scenario
 from tests.live.clients import outsider
 from tests.live.harness import MOSQUITTO, Mosquitto, daemon, kalmix, until
@@ -35,8 +35,8 @@ likelihood = { on = { busy = 0.6, empty = 0.4 }, off = { busy = 0.4, empty = 0.6
 @asynccontextmanager
 async def running(config, port, folder, version="auto" if MOSQUITTO else "3.1.1"):
     """A daemon in this process, which saves starting one."""
-    with closing(Ledger(parse_config(tomllib.loads(config)), folder / "state", time.time())) as ledger:
-        service = Daemon(ledger, Broker("127.0.0.1", port, version))
+    with closing(StateFolder(parse_config(tomllib.loads(config)), folder / "state", time.time())) as store:
+        service = Daemon(store, Broker("127.0.0.1", port, version))
         async with outsider(port) as outside, asyncio.TaskGroup() as group:
             group.create_task(service.run())
             await until(lambda: not service.not_ready())

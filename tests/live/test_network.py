@@ -12,8 +12,8 @@ from kalmix.adapters.transport.embedded_broker import free_port
 from kalmix.config import parse_config
 from kalmix.intake.hints import hints_for
 from kalmix.live.daemon import Daemon
-from kalmix.live.ledger import Ledger
 from kalmix.live.network import NetworkSource
+from kalmix.live.state_folder import StateFolder
 from tests.adapters.formats.logs import SAMPLES
 from tests.live.harness import until
 
@@ -23,10 +23,10 @@ VESSELS = {"kind": "track", "target": "vessel", "sensors": {"s": {"model": "geod
 @asynccontextmanager
 async def listening(folder, pipeline, **feed):
     config, heard = parse_config({"pipelines": {"p": pipeline}, "sources": {"feed": feed}}), []
-    with closing(Ledger(config, folder / "state", time.time())) as ledger:
+    with closing(StateFolder(config, folder / "state", time.time())) as store:
         sink = lambda publications: heard.extend(json.loads(each.payload) for each in publications)  # noqa: E731
-        hints = hints_for(config.input, [ledger.engine.pipelines["p"].plan])
-        service = Daemon(ledger, None, [NetworkSource("feed", config.sources["feed"], ledger.notes, hints)], [sink])
+        hints = hints_for(config.input, [store.engine.pipelines["p"].plan])
+        service = Daemon(store, None, [NetworkSource("feed", config.sources["feed"], store.notes, hints)], [sink])
         async with asyncio.TaskGroup() as group:
             group.create_task(service.run())
             yield heard

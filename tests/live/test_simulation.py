@@ -1,4 +1,4 @@
-"""Seeded crashes, lost connections, repeats and reordering, against the ledger and a model of a broker."""
+"""Seeded crashes, lost connections, repeats and reordering, against the state folder and a model of a broker."""
 
 import itertools
 import random
@@ -7,12 +7,13 @@ import tomllib
 from collections import deque
 from contextlib import closing
 
+import orjson
 import pytest
 
 from kalmix.adapters.transport.mqtt import Delivery
 from kalmix.config import parse_config
 from kalmix.live.board import Board
-from kalmix.live.ledger import Ledger
+from kalmix.live.state_folder import StateFolder
 from tests.live import scenario
 
 CONFIG = parse_config(tomllib.loads(scenario.CONFIG + "[journal]\nfsync = false\nmax_megabytes = 0.2"))
@@ -42,26 +43,26 @@ def shuffled_with_repeats(messages, chance):
     return [message for _, message in sorted(timed)]
 
 
-def step(ledger, broker, heard, chance, now):
+def step(store, broker, heard, chance, now):
     """The daemon's order of operations, with a pause wherever it can be cut short."""
-    ledger.note_progress()
+    store.note_progress()
     deliveries = broker.deliver(chance.randint(1, 40))
-    ledger.receive(deliveries, True, now)
+    store.receive(deliveries, True, now)
     yield
-    ledger.commit()
+    store.write()
     yield
-    ledger.release(now)
-    for _ in range(min(len(ledger.outbox), chance.randint(0, 60))):
-        heard.add(ledger.outbox.waiting.popleft().payload)
+    store.processor.release(now)
+    for _ in range(min(len(store.processor.outbox), chance.randint(0, 60))):
+        heard.add(store.processor.outbox.waiting.popleft().payload)
     for number, delivery in enumerate(deliveries):
         if number % 15 == 0:
             yield
         del broker.in_flight[delivery.packet_id]
     if chance.random() < 0.1:
-        ledger.save(now)
+        store.save(now)
     for _ in range(chance.randint(1, 6)):  # so a snapshot's pieces are spread over several batches
         yield
-        ledger.tidy(now)
+        store.tidy(now)
 
 
 # Where ids are reused at once, events alike can only be told apart by a `message_id`.
@@ -69,54 +70,54 @@ def step(ledger, broker, heard, chance, now):
 @pytest.mark.parametrize("seed", range(4))
 def test_every_message_counts_once(tmp_path, monkeypatch, seed, reuses_ids, ids, alike):
     monkeypatch.setattr("kalmix.adapters.store.writer.PIECE", 30_000)
-    monkeypatch.setattr("kalmix.live.ledger._TOPICS", 20)
-    monkeypatch.setattr(Ledger, "snapshot_is_due", property(lambda ledger: ledger._unsaved > 5000))
+    monkeypatch.setattr("kalmix.live.state_folder._TOPICS", 20)
+    monkeypatch.setattr(StateFolder, "snapshot_is_due", property(lambda store: store._unsaved > 5000))
     chance, heard = random.Random(seed), scenario.Heard()
     messages = shuffled_with_repeats(scenario.stream(1200, seed, ids, alike), chance)
-    broker, ledger, skipped = ModelBroker(messages, reuses_ids), Ledger(CONFIG, tmp_path, 0), 0
+    broker, store, skipped = ModelBroker(messages, reuses_ids), StateFolder(CONFIG, tmp_path, 0), 0
     torn = 0  # crashes with a snapshot half stored
     while broker.queue or broker.in_flight:
-        for _ in step(ledger, broker, heard, chance, 1e9):
+        for _ in step(store, broker, heard, chance, 1e9):
             if (fate := chance.random()) < 0.05:
-                skipped += ledger.skipped
-                torn += bool(ledger._draft and ledger._draft.mark.size)
-                ledger.close()
-                ledger = Ledger(CONFIG, tmp_path, 1e9)
+                skipped += store.skipped
+                torn += bool(store._draft and store._draft.mark.size)
+                store.close()
+                store = StateFolder(CONFIG, tmp_path, 1e9)
             elif fate < 0.07:
-                ledger.commit()  # the daemon finishes its batch, but the acknowledgements go nowhere
+                store.write()  # the daemon finishes its batch, but the acknowledgements go nowhere
             else:
                 continue
             broker.reconnect()
             break
-    ledger.release(1e9)
-    while ledger.tidy(1e9):
+    store.processor.release(1e9)
+    while store.tidy(1e9):
         pass
-    ledger.close()
+    store.close()
     with closing(sqlite3.connect(tmp_path / "kalmix.db")) as database:
         sizes = "SELECT (SELECT sum(length(bytes)) FROM pieces), (SELECT sum(size) FROM snapshots)"
         stored, needed = database.execute(sizes).fetchone()
     assert torn and stored == needed
-    for publication in ledger.outbox.waiting:
+    for publication in store.processor.outbox.waiting:
         heard.add(publication.payload)
     assert heard.lines() == scenario.uninterrupted(CONFIG, messages)[1]
-    assert skipped + ledger.skipped
+    assert skipped + store.skipped
 
 
 def test_a_reused_id_is_new_once_its_acknowledgement_is_known_to_have_arrived(tmp_path):
-    event, ledger = Delivery("kalmix/in/coin", b"1", 1, False, False), Ledger(CONFIG, tmp_path, 0)
-    ledger.receive([event, event, event._replace(duplicate=True)], True, 0)
-    assert ledger.engine.accepted == 2
-    ledger.redeliveries.settled = 2
-    ledger.note_progress()
-    ledger.commit()
-    ledger.close()
-    ledger = Ledger(CONFIG, tmp_path, 0)
-    ledger.receive([event._replace(duplicate=True)], True, 0)
-    ledger.close()
-    assert ledger.engine.accepted == 1
+    event, store = Delivery("kalmix/in/coin", b"1", 1, False, False), StateFolder(CONFIG, tmp_path, 0)
+    store.receive([event, event, event._replace(duplicate=True)], True, 0)
+    assert store.engine.accepted == 2
+    store.redeliveries.settled = 2
+    store.note_progress()
+    store.write()
+    store.close()
+    store = StateFolder(CONFIG, tmp_path, 0)
+    store.receive([event._replace(duplicate=True)], True, 0)
+    store.close()
+    assert store.engine.accepted == 1
 
 
-def test_no_payload_can_stop_the_ledger_or_its_recovery(tmp_path):
+def test_no_payload_can_stop_the_state_folder_or_its_recovery(tmp_path):
     """One that did would be sent again after each restart."""
     chance, deep = random.Random(0), "[" * 1020 + "]" * 1020
     names = ["time", "key", "sensor", "message_id", "pipeline", "reset", "value", "successes", "trials", "r1", "d2"]
@@ -124,15 +125,15 @@ def test_no_payload_can_stop_the_ledger_or_its_recovery(tmp_path):
     cells += ['"rx1"', '"main"', '"t"', '"\\u0000"', '"nan"', '"0001-01-01T00:00+23:59"', "[]", "[1,2]", "{}", deep]
     cells.append(deep[1000:-1000])
     topics = ["kalmix/in/main/t", "kalmix/in/coin/%ff%00", "kalmix/in/coin//", "kalmix/control"]
-    ledger = Ledger(CONFIG, tmp_path, 0)
-    ledger.watcher = (board := Board(ledger.engine)).take
+    store = StateFolder(CONFIG, tmp_path, 0)
+    store.processor.watcher = (board := Board(store.engine)).take
     for _ in range(3000):
         fields = (f'"{name}":{chance.choice(cells)}' for name in chance.sample(names, chance.randint(0, 4)))
-        ledger.receive([Delivery(chance.choice(topics), f"{{{','.join(fields)}}}".encode(), 0, False, False)], True, 1)
-        board.frame(board.serial - 1)
-    ledger.commit()
-    ledger.close()
-    recovered = Ledger(CONFIG, tmp_path, 1)
+        store.receive([Delivery(chance.choice(topics), f"{{{','.join(fields)}}}".encode(), 0, False, False)], True, 1)
+        orjson.dumps(board.frame(board.serial - 1))
+    store.write()
+    store.close()
+    recovered = StateFolder(CONFIG, tmp_path, 1)
     recovered.save(1)
     recovered.close()
-    assert recovered.ready == [publication for publication in ledger.ready if publication.seq] != []
+    assert recovered.ready == [publication for publication in store.processor.ready if publication.seq] != []

@@ -18,8 +18,8 @@ from kalmix.adapters.transport.mqtt import Delivery
 from kalmix.adapters.writers.json_writer import JsonWriter
 from kalmix.config import parse_config
 from kalmix.errors import KalmixError
-from kalmix.live.ledger import Ledger
 from kalmix.live.recording import replay_state
+from kalmix.live.state_folder import StateFolder
 from tests.live import scenario
 from tests.live.harness import kalmix
 
@@ -41,15 +41,17 @@ def parsed(text):
 def run(config, folder, messages, now=0, on_change="stop", retained=False, resumed=True):
     """A daemon's life, ended by a crash. Returns the estimates of these messages."""
     lines = []
-    with closing(Ledger(parsed(config), folder, now, on_change)) as ledger:
+    with closing(StateFolder(parsed(config), folder, now, on_change)) as store:
         for start in range(0, len(messages), 100):
-            ledger.ready.clear()
-            ledger.receive([Delivery(*m, 0, False, retained) for m in messages[start : start + 100]], resumed, now)
-            lines += [publication.payload for publication in ledger.ready if "/events/" not in publication.topic]
-            ledger.ready.clear()
-            ledger.note_progress()
-            ledger.commit()
-            while ledger.tidy(now):
+            store.processor.ready.clear()
+            store.receive([Delivery(*m, 0, False, retained) for m in messages[start : start + 100]], resumed, now)
+            lines += [
+                publication.payload for publication in store.processor.ready if "/events/" not in publication.topic
+            ]
+            store.processor.ready.clear()
+            store.note_progress()
+            store.write()
+            while store.tidy(now):
                 pass
     return lines
 
@@ -133,7 +135,7 @@ def test_a_migration_is_whole_or_not_at_all(tmp_path):
 
 def test_a_second_daemon_is_refused(tmp_path):
     (config := tmp_path / "config.toml").write_text(LAB)
-    with closing(Ledger(parsed(LAB), tmp_path, 0)):
+    with closing(StateFolder(parsed(LAB), tmp_path, 0)):
         second = kalmix("run", config, "--state", tmp_path, "--broker", "none", "--follow", tmp_path / "log", "-o", "-")
     assert second.returncode == 1
     assert b"another daemon is using" in second.stderr and b"Traceback" not in second.stderr
@@ -226,8 +228,8 @@ def test_a_rebuild_reads_each_stretch_as_it_was_recorded(tmp_path):
     latest = THREE_WAYS + 'sensors.test.fields.value = "verdict"\nsensors.test.subscribe = "bench"'
     run(LAB, tmp_path, [POSITIVE, (POSITIVE[0], b'{"sensor": "test", "value": "purple"}')])
     run(renamed, tmp_path, [("lab", b'{"sensor": "test", "result": "positive"}')])
-    with closing(Ledger(parsed(latest), tmp_path, 0, "rebuild")) as ledger:
-        assert "rebuilt from 2 of the journal's messages (rejected: 1 unknown_value)" in ledger.changes[0]
+    with closing(StateFolder(parsed(latest), tmp_path, 0, "rebuild")) as store:
+        assert "rebuilt from 2 of the journal's messages (rejected: 1 unknown_value)" in store.changes[0]
     assert belief(run(latest, tmp_path, [("bench", b'{"verdict": "positive"}')])) == pytest.approx(64 / 65)
 
 
@@ -277,9 +279,9 @@ def test_a_read_only_copy_can_be_exported_and_replayed(tmp_path):
     with tempfile.TemporaryDirectory() as name:
         Path(name).chmod(0o755)
         copies = [Path(name, each) for each in ("whole", "without index", "stopped")]
-        with closing(Ledger(parsed(LAB), tmp_path, 0)) as ledger:
-            ledger.receive([Delivery(*POSITIVE, 0, False, False)] * 3, True, 0)
-            ledger.commit()  # which is only in the write-ahead log
+        with closing(StateFolder(parsed(LAB), tmp_path, 0)) as store:
+            store.receive([Delivery(*POSITIVE, 0, False, False)] * 3, True, 0)
+            store.write()  # which is only in the write-ahead log
             shutil.copytree(tmp_path, copies[0])
             shutil.copytree(tmp_path, copies[1], ignore=shutil.ignore_patterns("*-shm"))
         shutil.copytree(tmp_path, copies[2])

@@ -1,124 +1,113 @@
-"""The bridge: MQTT messages into the partitions' streams, each acknowledged only once it is stored there."""
+"""The bridge: an intake whose store is the partitions' streams."""
 
 import asyncio
-import contextlib
-import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from kalmix.adapters.store.journal import Entry, Kind, entry
+from kalmix.adapters.store.journal import Entry
 from kalmix.adapters.transport.jetstream import JetStream
-from kalmix.adapters.transport.mqtt import Broker, Connection, Delivery, connect
+from kalmix.adapters.transport.mqtt import Broker, Delivery
 from kalmix.core.engine import Engine
-from kalmix.live.cluster.frames import Serial
 from kalmix.live.cluster.lease import Lease
 from kalmix.live.cluster.partitioner import Partitioner
-from kalmix.live.cluster.stream import StreamWriter, identity
-from kalmix.live.link import stay_connected
-from kalmix.live.recording import entry_for, filters_of
-from kalmix.live.tasks import until_one_ends
-
-log = logging.getLogger("kalmix")
-
-_TICK = 1.0
+from kalmix.live.cluster.stream import Identity, StreamWriter, identity
+from kalmix.live.intake import TICK, Intake
+from kalmix.live.network import NetworkSource
+from kalmix.live.recording import entry_for
+from kalmix.live.tasks import every, until_one_ends
 
 
 class Bridge:
-    """For as long as it holds the lease."""
+    """For as long as it holds the lease, whose record keeps its notes."""
 
-    def __init__(self, engine: Engine, store: JetStream, lease: Lease, broker: Broker) -> None:
-        self._engine, self._lease, self._broker, self._partitioner = engine, lease, broker, Partitioner(engine)
-        count, backlog = engine.config.jetstream.partitions, engine.config.jetstream.backlog_megabytes * 1e6
-        self._lanes = [StreamWriter(store, index, lease.epoch, backlog / count) for index in range(count)]
-        self._repeats = 0  # batches with a delivery that was sent again
-        self._needs_ticks = any(pipeline.estimator.needs_ticks for pipeline in engine.pipelines.values())
-        self._input: Connection | None = None
-        self._wake, self._coming = asyncio.Event(), list[Entry]()
+    knows_retained = False
+
+    def __init__(self, engine: Engine, jetstream: JetStream, lease: Lease, broker: Broker) -> None:
+        self._engine, self._lease, self._settings = engine, lease, engine.config.jetstream
+        count, backlog = self._settings.partitions, self._settings.backlog_megabytes * 1e6
+        self._streams = [StreamWriter(jetstream, index, lease.epoch, backlog / count) for index in range(count)]
+        self._partitioner = Partitioner(engine)
+        self._partitioner.keep_whole(lease.record.get("scanned", ()))
+        self.notes, self.skipped = dict(lease.record), 0
+        self.needs_ticks = any(pipeline.estimator.needs_ticks for pipeline in engine.pipelines.values())
+        self._entries: list[Entry] = []
+        self._flagged: set[Identity] = set()
+        self._new_notes: dict[str, Any] = {}
+        self._committing_since: float | None = None
+        sources = [NetworkSource(name, feed, self.notes) for name, feed in engine.config.sources.items()]
+        self.intake = Intake(engine.config, self, broker, sources)
 
     async def run(self, stopping: asyncio.Event) -> None:
-        self._partitioner.keep_whole(self._lease.record.get("scanned", ()))
         await until_one_ends(self._lease.keep(), self._serve(stopping))
         await self._lease.release()
 
     async def _serve(self, stopping: asyncio.Event) -> None:
-        await asyncio.gather(*(lane.recover() for lane in self._lanes))
+        await asyncio.gather(*(stream.recover() for stream in self._streams))
         try:
-            await until_one_ends(stay_connected(self._broker, "input", self._open), self._work(stopping))
-            if self._input and not self._input.closed.is_set():
-                self._input.publish(self._engine.config.topics.status, b"offline", retain=True)
-                with contextlib.suppress(OSError):
-                    await asyncio.wait_for(self._input.round_trip(), _TICK)
-                await self._input.close()
+            await until_one_ends(self._work(stopping), every(TICK / 4, self.intake.wake.set), *self.intake.jobs())
+            await self.intake.hang_up()
         finally:
-            if self._input:
-                self._input.abort()
-
-    async def _open(self) -> Connection:
-        config, lease = self._engine.config, self._lease
-        await lease.write()  # connecting takes the session from any successor, so first make sure that there is none
-        client_id, will = f"kalmix{config.jetstream.name}", (config.topics.status, b"offline")
-        connection = await connect(self._broker, client_id, self._wake.set, True, will)
-        try:
-            wanted, had = filters_of(config), lease.record.get("filters", [])
-            if had and not connection.session_present:
-                log.warning("the broker has lost our session, and with it anything sent while we were away")
-                await lease.write(filters=(had := []))
-            self._input = connection
-            # Subscribing brings the retained messages again, so it is done only for what is new to the session.
-            if new := [pattern for pattern in wanted if pattern not in had]:
-                await connection.subscribe(new, [pattern for pattern in had if pattern not in wanted])
-                await lease.write(filters=wanted)
-            connection.publish(config.topics.status, b"online", retain=True)
-            connection.flush()
-        except BaseException:
-            connection.abort()
-            raise
-        self._coming += [entry(time.time(), Kind.RESTATE)] * config.shown_at_home()
-        self._wake.set()
-        return connection
+            self.intake.abort()
 
     async def _work(self, stopping: asyncio.Event) -> None:
-        ticked, settling = time.monotonic(), None
         while not stopping.is_set():
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_TICK / 4):
-                    await self._wake.wait()
-            self._wake.clear()
-            if not (connection := self._input) or connection.closed.is_set():
-                continue
-            if ticks := (passed := time.monotonic() - ticked) >= _TICK:
-                ticked = time.monotonic()
-                self._coming += [
-                    entry(time.time(), Kind.TICK, payload=b"%.3f" % min(passed, 2 * _TICK))
-                ] * self._needs_ticks
-            await self._store(deliveries := connection.take())
-            connection.acknowledge(deliveries)
-            if ticks and (settling is None or settling.done()):
-                settling = asyncio.create_task(self._settle(connection, [lane.serial for lane in self._lanes]))
-            if connection.deliveries:
-                self._wake.set()
+            self.intake.wake.clear()
+            await self.intake.step()
+            await self.intake.wake.wait()
 
-    async def _store(self, deliveries: Sequence[Delivery]) -> None:
-        now, before = time.time(), self._partitioner.partitioning.whole
+    @property
+    def trouble(self) -> str | None:
+        if not self._lease.is_fresh:
+            return "JetStream is not answering"
+        stuck = self._committing_since and time.monotonic() - self._committing_since > self._settings.patience
+        return "a partition's stream is full or not answering" if stuck else None
+
+    async def claim_session(self) -> str:
+        await self._lease.write()
+        return f"kalmix{self._settings.name}"
+
+    async def note_filters(self, filters: list[str]) -> None:
+        await self._lease.write(filters=filters)
+        self.notes["filters"] = filters
+
+    def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
+        """A repeat may be in only some of its streams, so it is skipped once it has been split."""
         found = [(new, each.duplicate) for each in deliveries if (new := entry_for(self._engine, each, now))]
-        flagged = {identity(new) for new, duplicate in found if duplicate}
-        entries, self._coming = [*(new for new, _ in found), *self._coming], []
-        hands, whole = self._partitioner.deal(entries), sorted(self._partitioner.partitioning.whole)
-        self._repeats += bool(flagged)
+        self._flagged |= {identity(new) for new, duplicate in found if duplicate}
+        self.take([new for new, _ in found])
+
+    def take(self, entries: Sequence[Entry]) -> None:
+        self._entries += entries
+
+    def note(self, name: str, value: Any) -> None:
+        if self.notes.get(name) != value:
+            self.notes[name] = self._new_notes[name] = value
+
+    async def commit(self) -> None:
+        if not self._entries:
+            return
+        entries, flagged, notes = self._entries, self._flagged, self._new_notes
+        self._entries, self._flagged, self._new_notes, self._committing_since = [], set(), {}, time.monotonic()
+        before = self._partitioner.partitioning.whole
+        shares, whole = self._partitioner.split(entries), sorted(self._partitioner.partitioning.whole)
         if scanned := set(whole) - before:
             await self._lease.write(scanned=sorted(scanned.union(self._lease.record.get("scanned", ()))))
         if flagged:
-            stored = [flagged & lane.holds() for lane in self._lanes]
-            hands = [[e for e in hand if identity(e) not in own] for hand, own in zip(hands, stored, strict=True)]
-        sending = (lane.send(whole, hand) for lane, hand in zip(self._lanes, hands, strict=True) if hand)
-        if not all(await asyncio.gather(*sending)):
-            await self._lease.write()  # if that was a successor, our frames are void and must not be acknowledged
+            stored = [flagged & stream.holds() for stream in self._streams]
+            shares = [[e for e in share if identity(e) not in own] for share, own in zip(shares, stored, strict=True)]
+            self.skipped += len(set().union(*stored))
+        sending = (stream.send(whole, share) for stream, share in zip(self._streams, shares, strict=True) if share)
+        # If another writer was a successor, this raises: our frames are void and must not be acknowledged.
+        if not all(await asyncio.gather(*sending)) or notes:
+            await self._lease.write(**notes)
+        self._committing_since = None
 
-    async def _settle(self, connection: Connection, serials: Sequence[Serial]) -> None:
-        """Learn that the broker has had our acknowledgements. What it sends again comes before its answer to this."""
-        repeats = self._repeats
-        with contextlib.suppress(OSError):
-            await connection.round_trip()
-            if self._repeats == repeats and not any(delivery.duplicate for delivery in connection.deliveries):
-                for lane, serial in zip(self._lanes, serials, strict=True):
-                    lane.settle(serial)
+    def settlement(self) -> Callable[[], None]:
+        serials = [stream.serial for stream in self._streams]
+
+        def settle() -> None:
+            for stream, serial in zip(self._streams, serials, strict=True):
+                stream.settle(serial)
+
+        return settle

@@ -1,9 +1,8 @@
-"""One partition, while a worker holds its lease: its stream into an engine, and the estimates out to MQTT."""
+"""One partition, while a worker holds its lease: its stream into a processor, and the estimates out to MQTT."""
 
 import asyncio
 import contextlib
 import logging
-import math
 import secrets
 import time
 from collections import deque
@@ -12,47 +11,48 @@ from itertools import groupby
 import numpy as np
 import orjson
 
-from kalmix.adapters.store.journal import Kind
 from kalmix.adapters.transport.jetstream import JetStream
-from kalmix.adapters.transport.mqtt import Broker, Connection, connect
-from kalmix.config import Config, parse_config
-from kalmix.core.engine import Engine
+from kalmix.adapters.transport.mqtt import Broker, is_open
+from kalmix.config import parse_config
 from kalmix.core.partitioning import Partitioning, whole_pipelines
-from kalmix.engine.stream.reasons import QUIET
 from kalmix.errors import KalmixError
 from kalmix.live.cluster import frames
 from kalmix.live.cluster.frames import Frame, Serial
 from kalmix.live.cluster.lease import Lease
-from kalmix.live.link import stay_connected
-from kalmix.live.outbox import MOST_UNCONFIRMED, Outbox, stored_publications
-from kalmix.live.publications import Publisher
-from kalmix.live.recording import apply, config_text
-from kalmix.live.sender import Sender
-from kalmix.live.tasks import until_one_ends
+from kalmix.live.processor import Processor, cannot_keep
+from kalmix.live.recording import config_text
+from kalmix.live.sender import POLL, Sender
+from kalmix.live.status import Status
+from kalmix.live.tasks import every, until_one_ends
 from kalmix.live.upgrade import RELEASE, up_to_date
 
 log = logging.getLogger("kalmix")
 
 _SEQ_BITS = 40  # each partition counts in a range of its own
 _FETCHED = 16  # frames at a time
-_POLL, _LOOK = 0.05, 0.5  # seconds between looks at held estimates, and at a stream that has sent no hint
+_UNHINTED = 0.5  # seconds between reads of a stream that has sent no hint
 _SAVE_EVERY, _SAVING_RATE = 5.0, 5e6  # seconds at least, and the bytes a second that snapshots may average
 _GOODBYE = 2.0
 
 
 class Partition:
-    def __init__(self, config: Config, store: JetStream, index: int, lease: Lease, broker: Broker, resets: bool):
+    def __init__(self, status: Status, store: JetStream, index: int, lease: Lease, broker: Broker, resets: bool):
         self._store, self._index, self._lease, self._broker, self._resets = store, index, lease, broker, resets
-        self._engine, self._outbox = Engine(config), Outbox()
-        self._engine.seq = self._published = index << _SEQ_BITS
-        self._publisher, self._sender = Publisher(self._engine), Sender(self._outbox)
+        self._processor = Processor(status.engine.config, lease.record.get("published", index << _SEQ_BITS))
+        self._status, self._engine, self._wake = status, self._processor.engine, asyncio.Event()
+        self._engine.seq = index << _SEQ_BITS
+        # After a pause, old estimates could land on top of a successor's.
+        self._sender = Sender(self._processor.outbox, self._wake.set, lambda: lease.is_fresh)
         self._position = self._saved = self._known_end = 0  # in the stream
         self._serial: Serial = 0, 0
         self._whole: list[str] | None = None
         self._unsettled: deque[tuple[Serial, int]] = deque()  # the frames that a new bridge would need, by position
         self._keep_from = 0  # a position before which none is needed
-        self._wake = asyncio.Event()
         self.leaving = False
+
+    @property
+    def is_ready(self) -> bool:
+        return self._lease.is_fresh and is_open(self._sender.connection)
 
     async def run(self) -> None:
         hints = await self._store.listen(f"stored.{self._index}", self._hear)
@@ -60,6 +60,7 @@ class Partition:
             await until_one_ends(self._lease.keep(self._progress), self._serve())
             await self._lease.release(**self._progress())
         finally:
+            self._status.remove(self._index)
             if self._sender.connection:
                 self._sender.connection.abort()
             with contextlib.suppress(Exception):
@@ -67,8 +68,9 @@ class Partition:
 
     async def _serve(self) -> None:
         await self._restore()
-        link = stay_connected(self._broker, f"partition {self._index}", self._open)
-        await until_one_ends(link, self._work(), self._keep_saving())
+        self._status.add(self._index, self._processor, self._sender)
+        link = self._sender.stay_connected(self._broker, f"partition {self._index}", f"kalmix{secrets.token_hex(8)}")
+        await until_one_ends(link, self._work(), every(POLL, self._wake.set), self._keep_saving())
         await self._save()
 
     def _hear(self, position: bytes) -> None:
@@ -77,66 +79,47 @@ class Partition:
 
     def _progress(self) -> dict[str, object]:
         """Spares a successor from publishing again what the broker has confirmed."""
-        return {"published": max(self._published, self._outbox.confirmed_through(self._engine.seq))}
+        return {"published": self._processor.confirmed()}
 
     async def _restore(self) -> None:
         record, engine, text = self._lease.record, self._engine, config_text(self._engine.config)
-        self._published = record.get("published", self._published)
         if "snapshot" in record:
             snapshot = await self._store.get_snapshot(record["snapshot"])
             old = parse_config(orjson.loads(snapshot["config"].tobytes()), "the stored config")
             snapshot = up_to_date(snapshot, old)
             moved = (whole_pipelines(old) ^ whole_pipelines(engine.config)) & engine.pipelines.keys() & {*old.pipelines}
             kept = old.model_copy(update={"pipelines": {n: p for n, p in old.pipelines.items() if n not in moved}})
-            lost = engine.restore(snapshot, kept) | dict.fromkeys(moved, "it is no longer split by key as it was")
+            lost = self._processor.restore(snapshot, kept) | dict.fromkeys(
+                moved, "it is no longer split by key as it was"
+            )
             if lost and not self._resets:
-                reasons = "; ".join(f"{name}: {why}" for name, why in lost.items())
-                raise KalmixError(
-                    f"these beliefs cannot be kept ({reasons}). Put the config back, or give --on-change reset"
-                )
+                raise cannot_keep(lost)
             engine.forget_followers(lost)
+            self._processor.release(0.0)
             self._position = self._saved = record["position"]
             self._serial, self._keep_from = tuple(record["serial"]), record["keep_from"]
             # Its last owner may have died just before this, and a full stream brings no later chance.
             await self._store.drop_before(self._index, self._keep_from, record["snapshot"])
-            self._outbox.add([each for each in stored_publications(snapshot) if each.seq > self._published], 0.0)
             if config_text(old) != text or record.get("release") != RELEASE:
                 # What follows may now give other estimates, so they are all published, under numbers not yet used.
-                engine.seq = max(engine.seq, self._published)
+                self._processor.skip_used_numbers()
                 await self._save()
         self._known_end = (await self._store.extent(self._index)).stop - 1
         log.info("took a partition", extra={"partition": self._index, "behind": self._known_end - self._position})
 
-    async def _open(self) -> Connection:
-        connection = await connect(self._broker, f"kalmix{secrets.token_hex(8)}", self._wake.set)
-        self._sender.attach(connection)
-        self._wake.set()
-        return connection
-
-    def _send(self, now: float) -> None:
-        if self._lease.is_fresh:  # after a pause, old estimates could land on top of a successor's
-            self._outbox.release(now)
-            self._sender.send()
-
-    async def _pause(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_POLL):
-                await self._wake.wait()
-        self._wake.clear()
-
     async def _work(self) -> None:
-        look_at = 0.0
+        read_at = 0.0
         while not self.leaving:
-            self._send(now := time.monotonic())
-            if len(self._outbox) < MOST_UNCONFIRMED and (self._position < self._known_end or now > look_at):
-                look_at = now + _LOOK
+            self._wake.clear()
+            self._processor.release(now := time.monotonic())
+            self._sender.send()
+            if not self._processor.outbox.is_full and (self._position < self._known_end or now > read_at):
+                read_at = now + _UNHINTED
                 self._take(await self._fetch())
+                self._processor.release(time.monotonic())  # at once, because `_progress` sees only the outbox
             else:
-                await self._pause()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_GOODBYE):
-                while self._send(math.inf) or len(self._outbox):  # type: ignore[func-returns-value]
-                    await self._pause()
+                await self._wake.wait()
+        await self._sender.drain(_GOODBYE)
 
     async def _keep_saving(self) -> None:
         while True:
@@ -153,7 +136,7 @@ class Partition:
             await self._lease.write()  # if a successor has dropped it, this says so
             if first < (await self._store.extent(self._index)).start:
                 raise KalmixError(f"the stream of partition {self._index} has lost its message {first}")
-            await asyncio.sleep(_POLL)  # a new leader is still catching up
+            await asyncio.sleep(POLL)  # a new leader is still catching up
         elif found[-1]:
             self._known_end = max(self._known_end, stop - 1)
         return [frames.unpacked(packed) for packed in found[: [*found, None].index(None)] if packed]
@@ -174,23 +157,13 @@ class Partition:
             if whole != self._whole:
                 self._whole = whole
                 engine.keep_to(Partitioning(engine.config.jetstream.partitions, frozenset(whole)), self._index)
-            entries = [each for frame in run for each in frame.entries]
-            if any(each.kind == Kind.RESTATE for each in entries):
-                self._publisher.announced.clear()
-            for outcome in apply(engine, entries):
-                if engine.seq >= self._published:
-                    made = [
-                        each for each in self._publisher.publications(outcome.estimates) if each.seq > self._published
-                    ]
-                    self._outbox.add(
-                        [*made, *map(self._publisher.report, outcome.rejections(but=QUIET))], time.monotonic()
-                    )
+            self._processor.feed([each for frame in run for each in frame.entries])
 
     async def _save(self) -> None:
         """The snapshot and the position come into force together, in one write that only the owner can make."""
         config = np.frombuffer(config_text(self._engine.config).encode(), np.uint8)
         # Both are taken before the first wait, because the stream goes on while the chunks are stored.
-        snapshot = self._engine.snapshot() | self._outbox.snapshot([]) | {"config": config}
+        snapshot = self._processor.snapshot() | {"config": config}
         position, serial, keep_from = self._position, self._serial, self._keep_from
         place = await self._store.put_snapshot(self._index, snapshot)
         reached = {"position": position, "serial": serial, "keep_from": keep_from, "release": RELEASE}

@@ -1,10 +1,12 @@
-"""Deal live messages out to partitions by their keys."""
+"""Split live messages among partitions by their keys."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import chain, groupby
 
 import orjson
 
@@ -57,33 +59,28 @@ class Partitioner:
         except UnreadableError:
             return False
 
-    def deal(self, entries: Sequence[Entry]) -> list[list[Entry]]:
+    def split(self, entries: Sequence[Entry]) -> list[list[Entry]]:
         """Each partition gets at most one entry for each that is given, in their order."""
-        hands: list[dict[int, Entry]] = [{} for _ in range(self.partitioning.count)]
-        records: list[Record] = []
-        origins: list[int] = []
-        sizes: dict[int, int] = {}
+        shares: list[dict[int, Entry]] = [{} for _ in range(self.partitioning.count)]
+        by_topic: dict[int, list[Record]] = {}
+        from_sources: dict[int, list[Record]] = {}
         for at, entry in enumerate(entries):
             is_control = entry.topic == self._engine.config.topics.control
             if entry.kind in (Kind.TICK, Kind.RESTATE) or (is_control and self._is_reset(entry)):
-                for hand in hands:
-                    hand[at] = entry
-                continue
-            try:
-                found = [] if is_control or entry.kind == Kind.OVERSIZED else read_payload(entry.payload)
-            except UnreadableError:
-                found = []
-            if not found:  # the first partition says what is wrong with it
-                hands[0][at] = entry
-            records += found
-            origins += [at] * (sizes.setdefault(at, len(found)))
-        batch = Batch(Records(records), topics=[entries[at].topic for at in origins])
-        for index, rows in self._rows_by_partition(batch).items():
-            parts = defaultdict(list)
-            for row in sorted(rows):
-                parts[origins[row]].append(records[row])
-            for at, own in parts.items():
-                hands[index][at] = (
-                    entries[at] if len(own) == sizes[at] else entries[at]._replace(payload=orjson.dumps(own))
-                )
-        return [[hand[at] for at in sorted(hand)] for hand in hands]
+                for share in shares:
+                    share[at] = entry
+            elif entry.kind in (Kind.MESSAGE, Kind.RETAINED, Kind.RECORD) and not is_control:
+                with suppress(UnreadableError):
+                    (from_sources if entry.kind == Kind.RECORD else by_topic)[at] = read_payload(entry.payload)
+        for found in filter(None, (by_topic, from_sources)):
+            records, origins = [*chain(*found.values())], [at for at, own in found.items() for _ in own]
+            batch = Batch(Records(records), topics=[entries[at].topic for at in origins] if found is by_topic else None)
+            for index, rows in self._rows_by_partition(batch).items():
+                for at, own_rows in groupby(sorted(rows), origins.__getitem__):
+                    own, entry = [records[row] for row in own_rows], entries[at]
+                    shares[index][at] = (
+                        entry if len(own) == len(found[at]) else entry._replace(payload=orjson.dumps(own))
+                    )
+        # The first partition says what is wrong with any that has no other place.
+        shares[0] |= {at: entries[at] for at in set(range(len(entries))).difference(*shares)}
+        return [[share[at] for at in sorted(share)] for share in shares]

@@ -4,13 +4,17 @@ import asyncio
 import gc
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from kalmix.core.engine import Engine
-from kalmix.errors import KalmixError, extra
+from kalmix.errors import extra
 from kalmix.live.link import broker_at
 from kalmix.live.signals import on_stop_signal
+from kalmix.live.status import Status
 from kalmix.live.tasks import until_one_ends
+from kalmix.live.web import listen, serve
+from kalmix.view.page import page
 
 with extra("nats"):
     from kalmix.adapters.transport.jetstream import JetStream
@@ -24,8 +28,11 @@ log = logging.getLogger("kalmix")
 _GOODBYE = 10.0  # seconds, after which a stop is as a crash, which loses nothing either
 
 
-async def _serve(engine: Engine, servers: str, role: Callable[[JetStream, asyncio.Event], Awaitable[None]]) -> None:
-    settings, started, stopping = engine.config.jetstream, asyncio.Event(), asyncio.Event()
+type Role = Callable[[JetStream, asyncio.Event], Awaitable[None]]
+
+
+async def _serve(status: Status, servers: str, http: str, tiles: str | None, role: Role) -> None:
+    settings, started, stopping = status.engine.config.jetstream, asyncio.Event(), asyncio.Event()
     on_stop_signal(stopping.set)
     gc.freeze()
 
@@ -43,38 +50,41 @@ async def _serve(engine: Engine, servers: str, role: Callable[[JetStream, asynci
         await stopping.wait()
         await asyncio.sleep(_GOODBYE * started.is_set())
 
-    await until_one_ends(work(), run_out())
+    async with AsyncExitStack() as stack:
+        if http != "none":
+            await stack.enter_async_context(serve(status, stack.enter_context(listen(http)), page(tiles)))
+        await until_one_ends(work(), run_out())
     log.info("stopped")
 
 
-def _engine(config: Path) -> Engine:
+def bridge(config: Path, url: str, servers: str, http: str) -> None:
     engine = Engine.from_file(config)
-    if engine.config.sources:
-        raise KalmixError(f"{config}: the bridge reads only MQTT, so the config cannot have `sources`")
-    return engine
-
-
-def bridge(config: Path, url: str, servers: str) -> None:
-    engine = _engine(config)
     broker, patience = broker_at(url, engine.config.mqtt, config.parent), engine.config.jetstream.patience
+    status = Status(engine)
 
     async def stand_by(store: JetStream, stopping: asyncio.Event) -> None:
         lease = Lease(store, "bridge", patience)
         while not stopping.is_set():
+            status.intake, status.not_ready = None, lambda: "standing by"
             if await lease.is_free() and await lease.take():
                 log.info("took the bridge")
+                active = Bridge(engine, store, lease, broker)
+                status.intake, status.not_ready = active.intake, active.intake.not_ready
                 try:
-                    await Bridge(engine, store, lease, broker).run(stopping)
+                    await active.run(stopping)
                 except LeaseLostError:
                     log.warning("another process has taken the bridge")
             else:
                 await asyncio.sleep(patience / BEATS / 2)
 
-    asyncio.run(_serve(engine, servers, stand_by))
+    asyncio.run(_serve(status, servers, http, None, stand_by))
 
 
-def work(config: Path, url: str, servers: str, resets: bool) -> None:
-    engine = _engine(config)
+def work(config: Path, url: str, servers: str, http: str, tiles: str | None, resets: bool) -> None:
+    engine = Engine.from_file(config)
     broker = broker_at(url, engine.config.mqtt, config.parent)
     engine.warm_up()
-    asyncio.run(_serve(engine, servers, lambda store, stop: Worker(engine.config, store, broker, resets).run(stop)))
+    status = Status(engine)
+    asyncio.run(
+        _serve(status, servers, http, tiles, lambda store, stop: Worker(status, store, broker, resets).run(stop))
+    )

@@ -8,22 +8,29 @@ import time
 
 from kalmix.adapters.transport.jetstream import JetStream
 from kalmix.adapters.transport.mqtt import Broker
-from kalmix.config import Config
 from kalmix.live.cluster.lease import BEATS, Lease, LeaseLostError
 from kalmix.live.cluster.partition import Partition
+from kalmix.live.status import Status
 
 log = logging.getLogger("kalmix")
 
-_LOOKS = 4  # in a beat
+_CHECKS = 4  # in a beat
 
 
 class Worker:
-    def __init__(self, config: Config, store: JetStream, broker: Broker, resets: bool) -> None:
-        self._config, self._store, self._broker, self._resets = config, store, broker, resets
+    def __init__(self, status: Status, store: JetStream, broker: Broker, resets: bool) -> None:
+        self._status, self._store, self._broker, self._resets = status, store, broker, resets
+        config, status.not_ready = status.engine.config, self._not_ready
         self._patience, self._name = config.jetstream.patience, secrets.token_hex(8).encode()
         self._leases = [Lease(store, f"partition-{i}", self._patience) for i in range(config.jetstream.partitions)]
         self._held: dict[int, tuple[Partition, asyncio.Task[None]]] = {}
         self._peers: dict[bytes, float] = {}  # when each was last heard; they decide only who takes how many
+
+    def _not_ready(self) -> str | None:
+        if not self._store.is_connected:
+            return "not connected to NATS"
+        idle = [index for index, (partition, _) in self._held.items() if not partition.is_ready]
+        return f"partition {idle[0]} is waiting for JetStream or the broker" if idle else None
 
     def _hear(self, news: bytes) -> None:
         name, _, leaves = news.partition(b" ")
@@ -47,7 +54,7 @@ class Worker:
         free = await asyncio.gather(*(self._leases[index].is_free() for index in others))
         for index in (index for index, is_free in zip(others, free, strict=True) if is_free):
             if len(self._held) < self._share() and await (lease := self._leases[index]).take():
-                partition = Partition(self._config, self._store, index, lease, self._broker, self._resets)
+                partition = Partition(self._status, self._store, index, lease, self._broker, self._resets)
                 self._held[index] = partition, asyncio.create_task(partition.run())
         for partition, _ in list(self._held.values())[self._share() :]:
             partition.leaving = True
@@ -65,7 +72,7 @@ class Worker:
             while not stopping.is_set():
                 self._reap()
                 await self._balance()
-                await asyncio.sleep(self._patience / BEATS / _LOOKS)
+                await asyncio.sleep(self._patience / BEATS / _CHECKS)
             announcing.cancel()
             await self._store.tell("workers", self._name + b" leaves")
             for partition, _ in self._held.values():

@@ -165,12 +165,12 @@ async def test_those_who_were_only_paused_cannot_write_over_their_successors(tmp
         assert (await store.record("role"))[0]["position"] == 1
 
         before, after = (entry(0.0, Kind.MESSAGE, "t", b"1", number) for number in (1, 2))
-        old_lane, new_lane = (StreamWriter(store, 0, lease.epoch, 1e8) for lease in (old, new))
-        await old_lane.recover()
-        assert await old_lane.send([], [before])
-        await new_lane.recover()
-        assert new_lane.holds() == {identity(before)}
-        assert not await old_lane.send([], [after])
+        old_stream, new_stream = (StreamWriter(store, 0, lease.epoch, 1e8) for lease in (old, new))
+        await old_stream.recover()
+        assert await old_stream.send([], [before])
+        await new_stream.recover()
+        assert new_stream.holds() == {identity(before)}
+        assert not await old_stream.send([], [after])
         stored = [frames.unpacked(await store.fetch(0, at)) for at in await store.extent(0)]
         assert [each for frame in frames.in_force(stored) for each in frame.entries] == [before]
         await store.close()
@@ -199,8 +199,8 @@ def test_scans_and_shared_models_stay_in_one_partition():
     )
 
     def sizes(name, messages):
-        hands = partitioner.deal([entry(0.0, Kind.MESSAGE, f"kalmix/in/{name}", orjson.dumps(messages))])
-        return sorted(len(orjson.loads(each.payload)) for hand in hands for each in hand)
+        shares = partitioner.split([entry(0.0, Kind.MESSAGE, f"kalmix/in/{name}", orjson.dumps(messages))])
+        return sorted(len(orjson.loads(each.payload)) for share in shares for each in share)
 
     assert (len(found := sizes("air", keyed)), sum(found), min(found) > 70) == (8, 800, True)
     assert sizes("kind", keyed) == [800]

@@ -1,32 +1,34 @@
-"""The engine made durable. It has no sockets and reads no clock, so crashes can be simulated against it.
+"""The daemon's store: a journal and snapshots in SQLite, with the processor that they keep durable.
 
-Entries are applied in memory by `take`, and stored by `commit`. Only then may their estimates be published and their
-deliveries acknowledged. Recovery works the estimates out again, so an input need not wait for its output's PUBACK.
+Entries are fed to the processor by `take`, and stored by `write`. Only then may their estimates be published and their
+deliveries acknowledged. It has no sockets and reads no clock, so crashes can be simulated against it.
 """
 
+import asyncio
+import logging
+import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import filelock
 
 from kalmix.adapters.store.database import Reader, create_if_absent, explained, reading
-from kalmix.adapters.store.journal import Entry, Kind
+from kalmix.adapters.store.journal import Entry
 from kalmix.adapters.store.redelivery import Redeliveries
 from kalmix.adapters.store.writer import Draft, Writer
-from kalmix.adapters.tables import Rejection
 from kalmix.adapters.transport.mqtt import Delivery
 from kalmix.config import Config
 from kalmix.core.engine import Engine, Tally
-from kalmix.core.outcome import Outcome
-from kalmix.engine.stream.reasons import QUIET
 from kalmix.errors import KalmixError
-from kalmix.live.outbox import Outbox, stored_publications
-from kalmix.live.publications import Publication, Publisher
+from kalmix.live.processor import Processor, cannot_keep
 from kalmix.live.rebuild import rebuild
-from kalmix.live.recording import apply, config_text, entry_for, stored_config
+from kalmix.live.recording import config_text, entry_for, stored_config
 from kalmix.live.upgrade import RELEASE, up_to_date
+
+log = logging.getLogger("kalmix")
 
 OnChange = Literal["stop", "rebuild", "reset"]
 
@@ -35,15 +37,17 @@ _ENTRY_BYTES = 48  # that a row takes beside its topic and payload
 _SEGMENTS = 8  # the limits are kept by dropping about this fraction of the journal at a time
 _TOPICS = 2000  # stored in one step
 _DAY = 86400.0
+_RETRY = 1.0  # seconds between tries of a write that fails
 
 
-class Ledger:
+class StateFolder:
+    knows_retained = True
+
     def __init__(self, config: Config, folder: Path, now: float, on_change: OnChange = "stop") -> None:
-        self.config, self.outbox, self.redeliveries = config, Outbox(), Redeliveries()
-        self.ready: list[Publication] = []  # made, but not to be sent before the commit
+        self.config, self.redeliveries, self.stopping = config, Redeliveries(), False
+        self.trouble: str | None = None
         self.skipped = 0  # deliveries recognised as sent again
         self.changes: list[str] = []  # what a new config did to the beliefs
-        self.watcher: Callable[[Outcome, list[Publication], list[Rejection]], None] | None = None
         self._uncommitted: list[Entry] = []
         self._notes: dict[str, Any] = {}
         self._unsaved = self._snapshot_size = 0  # bytes: of journal since the newest snapshot began, and of that
@@ -61,14 +65,16 @@ class Ledger:
             create_if_absent(folder)
             with reading(folder) as reader:
                 self.notes = reader.notes()
+                self.processor = Processor(config, self.notes.get("published", 0))
+                self.engine = self.processor.engine
                 changed = self._recover(reader, on_change)
             self.engine.tally = Tally()
             self.engine.warm_up()
-            self._publisher = Publisher(self.engine)
+            self.processor.publisher.announced.clear()
             with explained(folder):
                 self.store = Writer(folder, config.journal.fsync)
                 stack.callback(self.store.close)
-                self.store.migrate(lambda mark, snapshot: up_to_date(snapshot, stored_config(mark)))
+                self.store.migrate(lambda checkpoint, snapshot: up_to_date(snapshot, stored_config(checkpoint)))
                 if changed or self.notes.get("release") != RELEASE:  # a replay must go on from exactly this state
                     self.save(now, kept=True)
             self._resources = stack.pop_all()
@@ -78,41 +84,31 @@ class Ledger:
 
     def _recover(self, reader: Reader, on_change: OnChange) -> bool:
         """Returns whether the config is new."""
-        self.engine = Engine(self.config)
-        if not (marks := reader.marks()):
+        if not (checkpoints := reader.checkpoints()):
             return True
-        mark = marks[-1]
-        snapshot = up_to_date(reader.snapshot(mark), old := stored_config(mark))
-        changed = mark.config != config_text(self.config)
-        engine = Engine(old) if changed else self.engine
-        publisher = Publisher(engine)
-        engine.restore(snapshot)
+        checkpoint = checkpoints[-1]
+        snapshot = up_to_date(reader.snapshot(checkpoint), old := stored_config(checkpoint))
+        changed = checkpoint.config != config_text(self.config)
+        then = Processor(old, self.processor.published) if changed else self.processor
+        then.restore(snapshot, then.engine.config)
         self.redeliveries.restore(snapshot)
-        self.redeliveries.settled, published = self.notes.get("settled", 0), self.notes.get("published", 0)
-        self.ready = [publication for publication in stored_publications(snapshot) if publication.seq > published]
-        for entries in reader.entries(mark.position):
+        self.redeliveries.settled = self.notes.get("settled", 0)
+        for entries in reader.entries(checkpoint.position):
             self.redeliveries.note(entries)
             self._count(entries)
-            for outcome in apply(engine, entries):
-                if engine.seq > published:
-                    self.ready += [p for p in publisher.publications(outcome.estimates) if p.seq > published]
-        engine.seq = max(engine.seq, published)  # another release may have made more estimates of the same entries
+            then.feed(entries, reports=False)
+        then.skip_used_numbers()
         if changed:
-            self._change_config(reader, engine, on_change)
-        self._snapshot_size = mark.size
+            self.processor.ready = then.ready
+            self._change_config(reader, then.engine, on_change)
+        self._snapshot_size = checkpoint.size
         return changed
 
     def _change_config(self, reader: Reader, old: Engine, on_change: OnChange) -> None:
         lost = self.engine.restore(old.snapshot(), old.config)
-        held = "only the more recent messages" if reader.marks()[0].position else "every message"
+        held = "only the more recent messages" if reader.checkpoints()[0].position else "every message"
         if lost and on_change == "stop":
-            raise KalmixError(
-                "the config has changed, and these beliefs cannot be kept:\n"
-                + "".join(f"  {name}: {why}\n" for name, why in lost.items())
-                + "Nothing has been touched. Put the config back, or start once with one of:\n"
-                + f"  --on-change rebuild   work them out again from the journal, which holds {held}\n"
-                + "  --on-change reset     start them afresh"
-            )
+            raise cannot_keep(lost, f"rebuild   work them out again from the journal, which holds {held}")
         names = [name for name in lost if name in self.config.pipelines]
         fates = rebuild(reader, self.engine, names) if names and on_change == "rebuild" else {}
         if on_change == "reset":
@@ -123,13 +119,26 @@ class Ledger:
     def _count(self, entries: Iterable[Entry]) -> None:
         self._unsaved += sum(len(stored.payload) + len(stored.topic) + _ENTRY_BYTES for stored in entries)
 
+    @property
+    def needs_ticks(self) -> bool:
+        return self.engine.needs_ticks
+
+    async def claim_session(self) -> str:
+        return str(self.notes["client_id"])  # the folder's lock shuts out any other daemon
+
+    async def note_filters(self, filters: list[str]) -> None:
+        self.note("filters", filters)
+        await self.commit()
+
+    def settlement(self) -> Callable[[], None] | None:
+        memory = self.redeliveries
+        return partial(memory.settle, memory.count) if memory.settled < memory.count else None
+
     def note(self, name: str, value: Any) -> None:
-        """Something to remember, stored with the next commit."""
         if self.notes.get(name) != value:
             self.notes[name] = self._notes[name] = value
 
     def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
-        """Take the deliveries that are new."""
         entries, memory = [], self.redeliveries
         for delivery in deliveries:
             if not (new := entry_for(self.engine, delivery, now)):
@@ -149,31 +158,40 @@ class Ledger:
 
     def _apply(self, entries: Sequence[Entry]) -> None:
         self._uncommitted += entries
-        if self._publisher.announced and any(new.kind == Kind.RESTATE for new in entries):
-            self._publisher.announced.clear()
-        for outcome in apply(self.engine, entries):
-            publications, rejections = self._publisher.publications(outcome.estimates), [*outcome.rejections(but=QUIET)]
-            self.ready += [*publications, *map(self._publisher.report, rejections)]
-            if self.watcher:
-                self.watcher(outcome, publications, rejections)
+        self.processor.feed(entries)
 
-    def commit(self) -> None:
+    async def commit(self) -> None:
+        await self.persist(self.write)
+
+    async def persist(self, write: Callable[[], object]) -> None:
+        """Nothing else is taken, published or acknowledged until this write has succeeded."""
+        while True:
+            try:
+                write()
+                break
+            except (sqlite3.OperationalError, OSError) as error:
+                trouble = f"cannot write to {getattr(error, 'filename', None) or self.store.path}: {error}"
+                if self.stopping:
+                    raise KalmixError(f"{trouble}. What was not stored was not acknowledged") from None
+                if trouble != self.trouble:
+                    log.error("acknowledgements have stopped; is the disk full?", extra={"error": trouble})
+                self.trouble = trouble
+                await asyncio.sleep(_RETRY)
+        if self.trouble:
+            self.trouble = None
+            log.info("writing works again")
+
+    def write(self) -> None:
         """May raise sqlite3.Error, and can then be tried again."""
         if self._uncommitted or self._notes:
             self.store.append(self._uncommitted, self._notes)
             self._count(self._uncommitted)
             self._uncommitted, self._notes = [], {}
 
-    def release(self, now: float) -> None:
-        """After a commit, move what is ready to the outbox."""
-        self.outbox.release(now)
-        self.outbox.add(self.ready, now)
-        self.ready = []
-
     def note_progress(self) -> None:
         """Spare a restart from publishing again what the broker has confirmed."""
-        if not self.ready:
-            self.note("published", self.outbox.confirmed_through(self.engine.seq))
+        if not self.processor.ready:
+            self.note("published", self.processor.confirmed())
         self.note("settled", self.redeliveries.settled)
 
     def save(self, now: float, kept: bool = False) -> None:
@@ -183,9 +201,9 @@ class Ledger:
             self._continue_snapshot(self._draft)
 
     def _begin_snapshot(self, now: float, kept: bool) -> None:
-        self.commit()
+        self.write()
         self._draft = None  # or two copies of the state would be held
-        snapshot = self.engine.snapshot() | self.redeliveries.snapshot() | self.outbox.snapshot(self.ready)
+        snapshot = self.processor.snapshot() | self.redeliveries.snapshot()
         self._draft = self.store.draft(snapshot, now, config_text(self.config), kept)
         self._draft_topics = [*reversed(self.redeliveries.topics)]
         # Stored, or frequent restarts would put off pruning for ever.
@@ -199,14 +217,14 @@ class Ledger:
             self.store.add_piece(draft)
         elif names := self._draft_topics[: -_TOPICS - 1 : -1]:
             # Digests newer than the snapshot do no harm: recovery finds the same ones in the journal.
-            self.commit()
+            self.write()
             self.store.add_topics({name: self.redeliveries.topics[name] for name in names})
             for _ in names:
                 del self.redeliveries.topics[self._draft_topics.pop()]
         else:
             self.store.finish(draft, self._draft_notes)
             self.notes |= self._draft_notes
-            self._draft, self._snapshot_size = None, draft.mark.size
+            self._draft, self._snapshot_size = None, draft.checkpoint.size
 
     @property
     def _since_kept(self) -> int:
@@ -224,12 +242,12 @@ class Ledger:
         if self.store.sweep():  # first, so that the store's size is true
             return True
         most, oldest = self.config.journal.max_megabytes * 1e6, self.config.journal.max_days * _DAY
-        marks = self.store.marks()
-        last_kept = next(mark for mark in reversed(marks) if mark.kept)
+        checkpoints = self.store.checkpoints()
+        last_kept = next(checkpoint for checkpoint in reversed(checkpoints) if checkpoint.kept)
         grown = self._since_kept > max(most / _SEGMENTS, 2 * self._snapshot_size)
         keep = self.store.position > last_kept.position and (grown or now - last_kept.time > oldest / _SEGMENTS)
-        if len(marks) > 1 and (self.store.size() > most or now - marks[1].time > oldest):
-            self.store.start_from(marks[1])
+        if len(checkpoints) > 1 and (self.store.size() > most or now - checkpoints[1].time > oldest):
+            self.store.start_from(checkpoints[1])
         elif keep or self.snapshot_is_due:
             self._begin_snapshot(now, keep)
         else:

@@ -1,0 +1,173 @@
+"""The first stage of the live path: messages from the broker and the sources into a store, and then acknowledged."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from kalmix.adapters.store.journal import Entry, Kind, entry
+from kalmix.adapters.transport.mqtt import Broker, Connection, Delivery, connect, is_open
+from kalmix.config import Config
+from kalmix.live.link import stay_connected
+from kalmix.live.recording import filters_of
+from kalmix.live.sources import Source
+from kalmix.live.tasks import Job
+
+log = logging.getLogger("kalmix")
+
+TICK = 1.0  # seconds
+
+
+class Store(Protocol):
+    """Where entries are made durable: the daemon's state folder, or the partitions' streams."""
+
+    notes: dict[str, Any]
+    skipped: int  # deliveries recognised as sent before
+    knows_retained: bool  # whether it recognises the retained messages that each subscription brings again
+
+    @property
+    def needs_ticks(self) -> bool: ...
+
+    @property
+    def trouble(self) -> str | None:
+        """Why nothing can be stored just now."""
+
+    async def claim_session(self) -> str:
+        """The MQTT client id, once it is certain that connecting takes it from no successor."""
+
+    async def note_filters(self, filters: list[str]) -> None:
+        """Stored when it returns."""
+
+    def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
+        """Take those that are not repeats."""
+
+    def take(self, entries: Sequence[Entry]) -> None: ...
+
+    def note(self, name: str, value: Any) -> None:
+        """Something to remember, stored no sooner than the entries taken so far."""
+
+    async def commit(self) -> None:
+        """Returns once all that was taken is durable, however long that takes."""
+
+    def settlement(self) -> Callable[[], None] | None:
+        """What to call when the broker is known to have every acknowledgement so far, if that would be news."""
+
+
+class Intake:
+    def __init__(self, config: Config, store: Store, broker: Broker | None, sources: Sequence[Source]) -> None:
+        self._config, self.store, self._broker, self._sources = config, store, broker, sources
+        self.wake = asyncio.Event()  # set when a step may find something
+        self.stored = 0  # deliveries and sources' records
+        self._connection: Connection | None = None
+        self._subscribed, self._flagged = False, 0  # deliveries with the DUP flag
+        self._ticked = time.monotonic()
+        self._settling: asyncio.Task[None] | None = None
+
+    @property
+    def waiting(self) -> int:
+        return len(self._connection.deliveries) if self._connection else 0
+
+    @property
+    def tick_is_due(self) -> bool:
+        return time.monotonic() - self._ticked >= TICK
+
+    def not_ready(self) -> str | None:
+        connected = not self._broker or (self._subscribed and is_open(self._connection))
+        return self.store.trouble or (None if connected else "not connected to the broker")
+
+    def jobs(self) -> list[Job]:
+        """To be run beside the steps."""
+        link = [stay_connected(self._broker, "input", partial(self._open, self._broker))] if self._broker else []
+        return [*(source.listen(self.wake.set) for source in self._sources), *link]
+
+    async def step(self, publish: Callable[[], Awaitable[None]] | None = None, hearing: bool = True) -> None:
+        """One batch: skip repeats, commit, publish if the processor is in this process, acknowledge.
+
+        Ticks are left out unless `hearing`: time in which we could not have heard a sensor is not its silence.
+        """
+        store, connection, now = self.store, self._connection, time.time()
+        deliveries = connection.take() if connection else []
+        if connection and deliveries:
+            self._flagged += any(delivery.duplicate for delivery in deliveries)
+            store.receive(deliveries, connection.session_present, now)
+        records = 0
+        for source in self._sources:
+            if entries := source.poll(now):
+                store.take(entries)
+                store.note(source.name, source.cursor())
+                records += len(entries)
+        if ticks := self.tick_is_due:
+            passed, self._ticked = min(time.monotonic() - self._ticked, 2 * TICK), time.monotonic()
+            if store.needs_ticks and hearing and not self.not_ready():
+                store.take([entry(now, Kind.TICK, payload=b"%.3f" % passed)])
+        await store.commit()
+        self.stored += len(deliveries) + records
+        if publish:
+            await publish()
+        if connection and deliveries:
+            connection.acknowledge(deliveries)
+        if ticks and (not self._settling or self._settling.done()):
+            self._settling = asyncio.create_task(self._settle(store.settlement()))
+        if records or self.waiting:  # there may be more, after the other tasks' turn
+            asyncio.get_running_loop().call_soon(self.wake.set)
+
+    async def _open(self, broker: Broker) -> Connection:
+        store, status, self._subscribed = self.store, self._config.topics.status, False
+        connection = await connect(broker, await store.claim_session(), self.wake.set, True, (status, b"offline"))
+        try:
+            if not connection.session_present:
+                if store.notes.get("filters"):
+                    log.warning("the broker has lost our session, and with it anything sent while we were away")
+                store.take([entry(time.time(), Kind.NEW_SESSION)])
+            self._connection = connection
+            await self._subscribe(connection)
+        except BaseException:
+            connection.abort()
+            raise
+        connection.publish(status, b"online", retain=True)
+        connection.flush()
+        if self._config.shown_at_home():  # it may have started meanwhile, or the broker lost what was retained
+            store.take([entry(time.time(), Kind.RESTATE)])
+        self._subscribed = True
+        self.wake.set()
+        return connection
+
+    async def _subscribe(self, connection: Connection) -> None:
+        store, wanted = self.store, filters_of(self._config)
+        had = store.notes.get("filters", []) if connection.session_present else []
+        unwanted = [pattern for pattern in had if pattern not in wanted]
+        if store.knows_retained:  # noted first, or a crash could leave a subscription that we know nothing of
+            await store.note_filters(wanted + unwanted)
+            await connection.subscribe(wanted, unwanted)
+        else:  # only what is new to the session, and noted last, or a crash could leave it out for good
+            await store.note_filters(had)
+            await connection.subscribe([pattern for pattern in wanted if pattern not in had], unwanted)
+        await store.note_filters(wanted)
+
+    async def _settle(self, settle: Callable[[], None] | None) -> None:
+        """Learn that the broker has had our acknowledgements. What it sends again comes before its answer to this."""
+        flagged, connection = self._flagged, self._connection
+        if settle and connection:
+            with contextlib.suppress(OSError):
+                await connection.round_trip()
+                if self._flagged == flagged and not any(delivery.duplicate for delivery in connection.deliveries):
+                    settle()
+
+    async def settle(self) -> None:
+        """Before a stop."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._settle(self.store.settlement()), TICK)
+
+    async def hang_up(self) -> None:
+        if self._connection and is_open(self._connection):
+            self._connection.publish(self._config.topics.status, b"offline", retain=True)
+            with contextlib.suppress(OSError):
+                await asyncio.wait_for(self._connection.round_trip(), TICK)
+            await self._connection.close()
+
+    def abort(self) -> None:
+        if self._connection:
+            self._connection.abort()
