@@ -18,9 +18,8 @@ from kalmix.engine.compiled.pointers import INT as INT
 from kalmix.engine.compiled.pointers import METHODS, RefType
 from kalmix.engine.compiled.pointers import Dtype as Dtype
 
-Ref = Any  # a struct or array as a kernel sees it
-
 _ALIGNMENT = 64
+_NOT_FIELDS: tuple[Any, ...] = (ClassVar,)
 
 
 def array(item: Dtype, *shape: int) -> Dtype:
@@ -84,7 +83,7 @@ class Struct:
             name: layout(kind, vars(base).get(name, (0,)))
             for base in reversed(cls.__mro__)
             for name, kind in get_annotations(base).items()
-            if get_origin(kind) is not ClassVar
+            if get_origin(kind) not in _NOT_FIELDS
         }
         dtype = struct(**fields)
         methods = {name: value for name in dir(cls) if is_jitted(value := getattr(cls, name))}

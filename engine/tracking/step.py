@@ -2,9 +2,11 @@
 
 import math
 
+from kalmix.engine.compiled.checks import assert_finite
 from kalmix.engine.compiled.functions import log2
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import anywhere, every_lane, where, with_lane
+from kalmix.engine.compiled.memory import as_floats
 from kalmix.engine.compiled.vectors import load
 from kalmix.engine.stream.estimator import SLOT
 from kalmix.engine.stream.history import NONE
@@ -47,8 +49,8 @@ def _load(bank: Bank, table: TrackTable, lanes: int) -> None:
             state.starts = source.starts
         else:
             if job.source != job.target:
-                for word in range(-_HEADER_WORDS, 0):
-                    state.numbers[word] = source.numbers[word]
+                for word in range(_HEADER_WORDS):
+                    as_floats(state)[word] = as_floats(source)[word]
             if state.hits > 0 and job.time > state.time:
                 state.step = job.time - state.time
                 dt = with_lane(dt, lane, state.step)
@@ -137,6 +139,7 @@ def _keep(bank: Bank, table: TrackTable, lane: int, state: State) -> None:
                 bank.modes[m].predicted[axis, lane] -= state.position[axis]
             state.position[axis] = 0.0
     imm.pack(bank, lane, state.numbers)
+    assert_finite(state.numbers, 0, len(bank.packed))
 
 
 @routine
@@ -175,5 +178,5 @@ def step(bank: Bank, table: TrackTable, inbox: Batch) -> None:
                 copy = table.estimates[job.estimate]
                 imm.pack(bank, lane, state.numbers)
                 for word in range(table.copies_state):
-                    copy[table.width + MISFIT_COLUMNS + word] = state.numbers[word - _HEADER_WORDS]
+                    copy[table.width + MISFIT_COLUMNS + word] = as_floats(state)[word]
         _keep(bank, table, lane, state)

@@ -9,6 +9,7 @@ from kalmix.adapters.store.journal import Entry
 from kalmix.adapters.transport.jetstream import JetStream
 from kalmix.adapters.transport.mqtt import Broker, Delivery
 from kalmix.core.engine import Engine
+from kalmix.intake.hints import hints_for
 from kalmix.live.cluster.lease import Lease
 from kalmix.live.cluster.partitioner import Partitioner
 from kalmix.live.cluster.stream import Identity, StreamWriter, identity
@@ -35,7 +36,8 @@ class Bridge:
         self._flagged: set[Identity] = set()
         self._new_notes: dict[str, Any] = {}
         self._committing_since: float | None = None
-        sources = [NetworkSource(name, feed, self.notes) for name, feed in engine.config.sources.items()]
+        hints = hints_for(engine.config.input, [pipeline.plan for pipeline in engine.pipelines.values()])
+        sources = [NetworkSource(name, feed, self.notes, hints) for name, feed in engine.config.sources.items()]
         self.intake = Intake(engine.config, self, broker, sources)
 
     async def run(self, stopping: asyncio.Event) -> None:
