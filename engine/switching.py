@@ -8,7 +8,7 @@ import numpy as np
 
 from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.lanes import Lanes, Number, anywhere, where
-from kalmix.engine.compiled.struct import Dtype, Matrix, Struct, sized
+from kalmix.engine.compiled.struct import Matrix, Struct, sized
 from kalmix.engine.stream.estimator import Floats
 
 _TAYLOR_TERMS = 9
@@ -42,10 +42,8 @@ class Switching:
     def write(self, fields: Any) -> None:
         """Fill a `Transitions`, or a mapping with the same names."""
         fields["generator"], fields["rate"] = self.generator, -self.generator.diagonal().min()
-        fields["interval"], fields["matrix"] = (
-            self.interval,
-            0.0 * self.generator if self.matrix is None else self.matrix,
-        )
+        fields["interval"] = self.interval
+        fields["matrix"] = 0.0 * self.generator if self.matrix is None else self.matrix
 
 
 def _logarithm(matrix: Floats) -> Floats:
@@ -81,10 +79,6 @@ class Transitions(Struct):
     matrix: Matrix[float] = sized("modes", "modes")
     rate: float  # the fastest at which any mode is left
     interval: float
-
-
-def switching_dtype(count: int, _: Dtype) -> Dtype:
-    return Transitions.dtype(modes=count)
 
 
 @inline

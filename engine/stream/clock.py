@@ -39,9 +39,6 @@ class TimedHistory(History):
     timing: Timing
 
 
-CLOCK = Clock.dtype()
-
-
 @inline
 def _move(clock: Clock, message: Message, time: float) -> None:
     if math.isnan(message.arrival):

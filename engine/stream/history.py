@@ -9,7 +9,7 @@ costs no copy and no delay.
 import math
 
 from kalmix.engine.compiled.jit import inline
-from kalmix.engine.compiled.struct import Array, Dtype, Memory, Rows, Struct, rows_of, sized
+from kalmix.engine.compiled.struct import Array, Memory, Rows, Struct, sized
 from kalmix.engine.stream.inbox import Message
 
 NONE = 0  # row 0 of each pool is never handed out, so zeroed memory is an empty history
@@ -58,17 +58,6 @@ class History(Struct):
     node_pool: Pool
     state_pool: Pool
     lateness: float
-
-
-CHAIN = Chain.dtype()
-
-
-def node_dtype(columns: int) -> Dtype:
-    return Node.dtype(columns=columns)
-
-
-def history_fields(state: Dtype) -> dict[str, Dtype]:
-    return {name: History.dtype()[name] for name in History.__annotations__} | {"states": rows_of(state)}
 
 
 def reserve_history(table: Memory, messages: int) -> None:

@@ -23,10 +23,6 @@ class Links(Struct):
     listed: int
 
 
-QUEUE = Queue.dtype()
-LINKS = {name: Links.dtype()[name] for name in Links.__annotations__}
-
-
 @inline
 def remove(queue: Queue, keys: Rows[Links], slot: int) -> None:
     key = keys[slot]
