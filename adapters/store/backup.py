@@ -1,6 +1,5 @@
 """A copy of a state folder, taken while its daemon runs."""
 
-import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -8,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from kalmix.adapters.errors import KalmixError
-from kalmix.adapters.store.database import Reader, explained, reading
+from kalmix.adapters.store.database import Reader, explained, reading, sync_folder
 
 
 def _verify(copy: sqlite3.Connection) -> int:
@@ -20,15 +19,6 @@ def _verify(copy: sqlite3.Connection) -> int:
     for checkpoint in checkpoints:
         reader.snapshot(checkpoint)
     return sum(map(len, reader.entries(checkpoints[0].position if checkpoints else 0)))
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def back_up(state: Path, folder: Path) -> int:
@@ -50,7 +40,7 @@ def back_up(state: Path, folder: Path) -> int:
                 entries = _verify(copy)
         shutil.copymode(state / file.name, file)
         shutil.copymode(state, draft)
-        _sync_folder(draft)
+        sync_folder(draft)
         draft.rename(final)  # which fails if anything has been put there meanwhile
-    _sync_folder(final.parent)
+    sync_folder(final.parent)
     return entries

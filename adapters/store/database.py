@@ -56,6 +56,15 @@ def connected(path: Path) -> sqlite3.Connection:
     return database
 
 
+def sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def create_if_absent(folder: Path) -> None:
     """Whole or not at all, so that a file that exists and is empty can only be a damaged one."""
     if (folder / FILE).exists():
@@ -72,10 +81,7 @@ def create_if_absent(folder: Path) -> None:
     except sqlite3.Error as error:
         raise KalmixError(f"cannot create the store in {folder}: {error}") from None
     draft.replace(folder / FILE)
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        os.fsync(descriptor)
-        os.close(descriptor)
+    sync_folder(folder)
 
 
 class Reader:

@@ -143,11 +143,8 @@ class Beliefs:
             snapshot[f"states.{name}"] = numbers[:, place if isinstance(place, int) else list(place.values())]
             if not isinstance(place, int):
                 snapshot[f"labels.{name}"] = text_column(place)
-        return (
-            snapshot
-            | under("keys.", columns_of(keys, _STORED_KEY))
-            | under("states.", columns_of(states, _STORED_STATE))
-        )
+        snapshot |= under("keys.", columns_of(keys, _STORED_KEY))
+        return snapshot | under("states.", columns_of(states, _STORED_STATE))
 
     def restore(self, snapshot: Snapshot, rewiring: Rewiring) -> None:
         rewiring = rewiring if self._reads_alike(snapshot) else replace(rewiring, columns=None)

@@ -239,10 +239,8 @@ class Conjugate(Beliefs):
 
     @np.errstate(all="ignore")  # a flat prior leaves some figures undefined at first; they are left out
     def _finish(self, estimates: Floats) -> None:
-        parameters, private = (
-            estimates[:, _PARAMETERS : _PARAMETERS + len(self._spec.prior)],
-            estimates[:, self.width :],
-        )
+        parameters = estimates[:, _PARAMETERS : _PARAMETERS + len(self._spec.prior)]
+        private = estimates[:, self.width :]
         self._summary.fill(estimates, parameters.T, private[:, : self._parts].T, private[:, self._parts :].T)
 
     def _places(self) -> Places:

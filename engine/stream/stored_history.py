@@ -72,13 +72,8 @@ def _link(keys: NDArray[Any], nodes: NDArray[Any], snapshot: Snapshot) -> None:
 def _queue_up(queue: NDArray[Any], keys: NDArray[Any], snapshot: Snapshot) -> None:
     order = snapshot["silence.key"]
     ring = np.concatenate([[NO_SLOT], order, [NO_SLOT]])
-    for name, column in {
-        "listed": 1,
-        "heard": snapshot["silence.heard"],
-        "older": ring[:-2],
-        "newer": ring[2:],
-    }.items():
-        keys[name][order] = column
+    keys["listed"][order], keys["heard"][order] = 1, snapshot["silence.heard"]
+    keys["older"][order], keys["newer"][order] = ring[:-2], ring[2:]
     queue["oldest"], queue["newest"], queue["length"] = ring[1], ring[-2], len(order)
     queue["cursor"] = ring[1 + snapshot["silence.announced"]]
 

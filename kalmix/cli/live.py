@@ -107,8 +107,7 @@ def work(
 
 
 def export(
-    state: Annotated[Path, Argument(metavar="DIR", help="A daemon's state folder.")],
-    output: Output = None,
+    state: Annotated[Path, Argument(metavar="DIR", help="A daemon's state folder.")], output: Output = None
 ) -> None:
     """Write the messages in a daemon's journal as JSON Lines."""
     from kalmix.adapters.output import open_output, require_json_lines

@@ -65,8 +65,7 @@ def pack(
 
 
 def unpack(
-    packed: Annotated[Path, Argument(metavar="FILE", help="What `kalmix pack` wrote.")],
-    output: Output = None,
+    packed: Annotated[Path, Argument(metavar="FILE", help="What `kalmix pack` wrote.")], output: Output = None
 ) -> None:
     """Write a packed log as JSON Lines."""
     from kalmix.packing import commands

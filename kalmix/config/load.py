@@ -65,11 +65,8 @@ class Config(Section):
         for name, pipeline in self.pipelines.items():
             if not name or not name.isprintable() or set(name) & set("/+#{}"):
                 raise EntryError(f"pipelines.{name}", "a name goes into topics, so it cannot hold / + # { or }")
-            published += [
-                pipeline.template(name),
-                pipeline.event_template(name),
-                *pipeline.command_templates(name).values(),
-            ]
+            published += [pipeline.template(name), pipeline.event_template(name)]
+            published += pipeline.command_templates(name).values()
             if pipeline.shown_at_home():
                 published += [
                     f"{self.topics.home_assistant}/{part}sensor/kalmix_{{key}}/config" for part in ("", "binary_")

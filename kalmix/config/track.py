@@ -172,10 +172,8 @@ class TrackPipeline(PipelineBase):
             raise EntryError("dimensions", "latitude and longitude need 2 or 3")
         models = {sensor.model for sensor in self.sensors.values()}
         forms = {type(site) for sensor in self.sensors.values() for site in sensor.sites().values()}
-        on_earth, on_axes = (
-            "geodetic" in models or Place in forms,
-            "position" in models or list in forms or self.initial,
-        )
+        on_earth = "geodetic" in models or Place in forms
+        on_axes = "position" in models or list in forms or self.initial
         if self.origin is None and on_earth and (on_axes or (len(models) > 1 and not forms)):
             raise EntryError(
                 "origin", "is missing; give { lat, lon, alt }, to relate x and y to latitude and longitude"

@@ -102,12 +102,8 @@ class FastPath:
             form = self._forms[names] = self._form(names)
         if form is None:
             return None
-        pipeline, cells, key, named = (
-            self.pipeline,
-            form.cells(message),
-            message.get(self._key),
-            message.get(self._sensor),
-        )
+        pipeline, cells = self.pipeline, form.cells(message)
+        key, named = message.get(self._key), message.get(self._sensor)
         try:
             if not (form.as_given and _NUMBERS.issuperset(map(type, cells)) and math.isfinite(sum(cells, 0.0))):
                 cells = tuple([reader.cell(cell) for reader, cell in zip(form.readers, cells, strict=True)])

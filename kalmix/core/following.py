@@ -20,9 +20,8 @@ from kalmix.engine.stream.reasons import QUIET, Reason
 from kalmix.errors import ConfigError, nearest
 from kalmix.intake.cells import as_text
 
-type Route = tuple[
-    Indexes | None, Sequence[Address] | None
-]  # the rows of a batch that are for a pipeline, and their addresses
+# The rows of a batch that are for a pipeline, and their addresses.
+type Route = tuple[Indexes | None, Sequence[Address] | None]
 NO_ROUTE: Route = np.empty(0, np.intp), None
 NO_MESSAGES = Batch(Records([]))
 

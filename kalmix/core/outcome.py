@@ -72,6 +72,5 @@ class Outcome:
         yield from self.strays
         yield from starmap(self.rejection, self.overruled())
         if self.reasons.any():
-            yield from map(
-                self.rejection, np.flatnonzero((self.reasons != Reason.ACCEPTED) & ~np.isin(self.reasons, but)).tolist()
-            )
+            rows = np.flatnonzero((self.reasons != Reason.ACCEPTED) & ~np.isin(self.reasons, but))
+            yield from map(self.rejection, rows.tolist())

@@ -130,12 +130,9 @@ class Pipeline:
         inbox.screen()
         if self._clock_biases.any():  # after the screen, which has put the times in seconds and settled the sensors
             messages["time"] -= self._clock_biases[messages["sensor"].clip(0)]
-        if (
-            batch.arrivals is not None
-            and len(messages)
-            and not (messages["reason"][-1] or math.isnan(batch.arrivals[-1]))
-        ):
-            self.lag = float(batch.arrivals[-1] - messages["time"][-1])
+        arrival = batch.arrivals[-1] if batch.arrivals is not None and len(messages) else math.nan
+        if not (math.isnan(arrival) or messages["reason"][-1]):
+            self.lag = float(arrival - messages["time"][-1])
         if offered:
             named = table.column("pipeline")
             unnamed = True if named is None else np.array([not as_text(cell) for cell in named], bool)

@@ -39,9 +39,8 @@ class Router:
     def route(self, batch: Batch) -> Iterator[tuple[Pipeline, Indexes | None, list[Address] | None]]:
         """Each pipeline with its rows (None for all): by topic, else by the `pipeline` field, else every one."""
         if batch.topics is not None:
-            for pipeline, found in zip(
-                self.pipelines, zip(*map(self._addresses, batch.topics), strict=True), strict=False
-            ):
+            by_pipeline = zip(*map(self._addresses, batch.topics), strict=True)
+            for pipeline, found in zip(self.pipelines, by_pipeline, strict=False):
                 addresses = [address for address in found if address]
                 if len(addresses) == len(found):
                     yield pipeline, None, addresses

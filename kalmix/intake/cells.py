@@ -126,9 +126,8 @@ class TimeReader(NumberReader):
         try:
             if isinstance(cell, str):
                 cell = datetime.strptime(cell.strip(), self.format) if self.format else _from_text(cell.strip())
-            return float(
-                (cell if cell.tzinfo else cell.replace(tzinfo=ZoneInfo(self.zone) if self.zone else UTC)).timestamp()
-            )
+            aware = cell if cell.tzinfo else cell.replace(tzinfo=ZoneInfo(self.zone) if self.zone else UTC)
+            return float(aware.timestamp())
         except ValueError, AttributeError, OverflowError, re.error:
             return BAD
 

@@ -25,7 +25,8 @@ def _is_blank(cell: Any) -> bool:
 
 def _about_field(plan: Plan, reason: Reason, record: Record, sensor: int, culprit: int) -> str:
     column = plan.columns[culprit]
-    said = f"`{column.name}` is {_shown(value_at(record, column.name))}"
+    cell = value_at(record, column.name)
+    said = f"`{column.name}` is {_shown(cell)}"
     if reason == Reason.AMBIGUOUS_SENSOR:
         rivals = [name for name, columns in plan.sources.items() if any(c.name == column.name for c in columns)]
         return (
@@ -35,14 +36,12 @@ def _about_field(plan: Plan, reason: Reason, record: Record, sensor: int, culpri
     quantity = plan.quantities[name][plan.sources[name].index(column)]
     if reason == Reason.UNKNOWN_VALUE:
         words = getattr(plan.config.sensors.get(name), "likelihood", ())
-        return f"{said}, for which sensor {name} has no likelihood; {nearest(value_at(record, column.name), words)}"
+        return f"{said}, for which sensor {name} has no likelihood; {nearest(cell, words)}"
     if reason == Reason.IMPOSSIBLE_VALUE:
         return f"{said}, but {quantity.name} {quantity.rule or f'lies between {quantity.low:g} and {quantity.high:g}'}"
-    cell = value_at(record, column.name)
     comma = "; if the comma groups thousands or marks decimals, give `decimal` under [input]"
-    return f"{said}, not {column.reader.expects}" + comma * bool(
-        re.fullmatch(r"[-+\d.]+,[\d.,]+", str(cell)[:40] if isinstance(cell, str) else "")
-    )
+    has_comma = isinstance(cell, str) and re.fullmatch(r"[-+\d.]+,[\d.,]+", cell[:40])
+    return f"{said}, not {column.reader.expects}{comma if has_comma else ''}"
 
 
 def explain(plan: Plan, reason: Reason, record: Record, sensor: int, culprit: int, known: list[str]) -> str:

@@ -60,11 +60,9 @@ class Sensors(_Index):
         self.known = {None: ANY_SENSOR, "": ANY_SENSOR} | {name: i for i, name in enumerate(self.names)}
 
     def _find(self, cell: Any) -> int:
-        return (
-            self.known.get(as_text(cell) or cell, UNKNOWN if as_text(cell) != "" else ANY_SENSOR)
-            if self.names
-            else ANY_SENSOR
-        )
+        if not self.names:
+            return ANY_SENSOR
+        return self.known.get(as_text(cell) or cell, UNKNOWN if as_text(cell) != "" else ANY_SENSOR)
 
 
 class Keys(_Index):

@@ -72,10 +72,8 @@ class Plan:
         self.widest_bounds = [(math.inf, -math.inf)] * len(self.columns)
         for field in (field for own in fields for field in own):
             low, high = self.widest_bounds[field.column]
-            self.widest_bounds[field.column] = (
-                min(low, field.low),
-                max(high, 1e12 if field.quantity == RANGE else field.high),
-            )
+            reach = 1e12 if field.quantity == RANGE else field.high
+            self.widest_bounds[field.column] = min(low, field.low), max(high, reach)
         self.inbox = Inbox(fields, len(self.columns), config.source("time")[1].unit is None, needs_time)
 
     def wiring(self) -> dict[tuple[int, str], int]:

@@ -143,7 +143,6 @@ def _modes(config: TrackPipeline) -> tuple[spec.Mode, ...]:
     given = [mode.probability for mode in modes.values() if mode.probability is not None]
     share = max(1 - sum(given), 0.0) / max(len(modes) - len(given), 1)
     total = sum(given) + share * (len(modes) - len(given))
-    turn_noise = _DEFAULT_TURN_NOISE
     return tuple(
         spec.Mode(
             name,
@@ -151,7 +150,7 @@ def _modes(config: TrackPipeline) -> tuple[spec.Mode, ...]:
             mode.noise,
             mode.noise if mode.vertical_noise is None else mode.vertical_noise,
             math.radians(mode.turn_rate or 0.0),
-            (turn_noise if mode.turn_noise is None else mode.turn_noise) * _DEGREE**2,
+            (_DEFAULT_TURN_NOISE if mode.turn_noise is None else mode.turn_noise) * _DEGREE**2,
             (share if mode.probability is None else mode.probability) / total,
         )
         for name, mode in modes.items()

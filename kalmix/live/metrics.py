@@ -45,15 +45,12 @@ class Metrics(Collector):
                 ("outliers", "Measurements left out as outliers"),
             )
         ]
-        pipelines = (
-            (name, pipeline, [] if partition is None else [str(partition)])
-            for partition, (processor, _) in status.processors.items()
-            for name, pipeline in processor.engine.pipelines.items()
-        )
-        for name, pipeline, partition in pipelines:
-            keys.add_metric([name, *partition], len(pipeline.keys))
-            lag.add_metric([name, *partition], pipeline.lag)
-            for sensor, fit in pipeline.kind.sensor_fits().items():
-                for family, figure in zip(by_sensor, ("nis", "readings", "outliers"), strict=True):
-                    family.add_metric([name, sensor, *partition], float(fit[figure]))
+        for index, (processor, _) in status.processors.items():
+            partition = [] if index is None else [str(index)]
+            for name, pipeline in processor.engine.pipelines.items():
+                keys.add_metric([name, *partition], len(pipeline.keys))
+                lag.add_metric([name, *partition], pipeline.lag)
+                for sensor, fit in pipeline.kind.sensor_fits().items():
+                    for family, figure in zip(by_sensor, ("nis", "readings", "outliers"), strict=True):
+                        family.add_metric([name, sensor, *partition], float(fit[figure]))
         yield from (rejected, depth, keys, lag, *by_sensor)

@@ -44,11 +44,9 @@ class NetworkSource:
     def _open(self) -> AsyncIterator[list[bytes]]:
         if self._url.scheme == "tcp":
             return network.tcp_lines(self._url)
-        return (
-            network.udp_lines(self._url)
-            if self._url.scheme == "udp"
-            else network.http_bodies(self._url, self._feed.interval)
-        )
+        if self._url.scheme == "udp":
+            return network.udp_lines(self._url)
+        return network.http_bodies(self._url, self._feed.interval)
 
     def _decode_body(self, body: bytes) -> list[Batch]:
         repeated, self._last = self._last == (digest := digest_of("", body)), digest

@@ -59,11 +59,8 @@ class Publisher:
                     found.append(Publication(seq, template.replace("{key}", _level(key)), command))
             if block.events:
                 template = config.event_template(name)
-                events = self._lines(block.events)
-                found += [
-                    Publication(seq, template.replace("{key}", _level(key)), line, subject="event")
-                    for seq, key, line in events
-                ]
+                for seq, key, line in self._lines(block.events):
+                    found.append(Publication(seq, template.replace("{key}", _level(key)), line, subject="event"))
         return sorted(found, key=itemgetter(0))
 
     def report(self, rejection: Rejection) -> Publication:

@@ -33,9 +33,8 @@ def _describe(pipeline: Pipeline, message: Any, record: Record) -> Iterator[str]
                 )
                 shown.append(f"{quantity.name} = {text}")
         yield f"  {f'sensor {sensor}: ' if sensor else ''}{', '.join(shown) or 'no reading'}"
-    if unused := [
-        name for name in record if not any(f"{plain_name(path)}.".startswith(f"{plain_name(name)}.") for path in used)
-    ]:
+    paths = [f"{plain_name(path)}." for path in used]
+    if unused := [name for name in record if not any(path.startswith(f"{plain_name(name)}.") for path in paths)]:
         yield f"  not used: {', '.join(map(repr, unused))}"
 
 

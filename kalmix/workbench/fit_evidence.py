@@ -22,10 +22,8 @@ def _likelihoods(name: str, sensor: EvidenceSensor, reader: Any, values: Floats,
         mean = {("sensors", name, "normal", hypothesis, "mean"): float(values.mean())}
         return mean | ({("sensors", name, "normal", hypothesis, "sigma"): spread} if spread else {})
     if isinstance(reader, WordReader):
-        meanings = {
-            reader.codes[word]: index
-            for word, index in by_word({w: i for i, w in enumerate(sensor.likelihood)}).items()
-        }
+        words = by_word({word: index for index, word in enumerate(sensor.likelihood)})
+        meanings = {reader.codes[word]: index for word, index in words.items()}
         indexes = np.array([meanings[code] for code in values.tolist() if code in meanings], int)
     else:
         indexes = np.searchsorted(sensor.bins or [], values, "right")

@@ -24,9 +24,8 @@ class Likelihood:
             if type(column.reader) is NumberReader and not column.reader.missing
         }
         cells: dict[str, Any] = {name: table.column(name) for name in table.names}
-        cells |= {
-            name: NumberReader().column(cells[name], True) for name in numeric & cells.keys()
-        }  # once, not each run
+        for name in numeric & cells.keys():  # once, not each run
+            cells[name] = NumberReader().column(cells[name], True)
         self._settings, self._table = settings, Columns(cells, len(table), True)
         self._clocks = {
             ("sensors", name, "bias", "time"): getattr(sensor, "bias", {}).get("time", 0.0)

@@ -38,8 +38,8 @@ def _thinned(block: Estimates, most: int) -> Estimates:
     order, counts = np.argsort(keys, kind="stable"), np.bincount(keys)
     from_end = np.repeat(np.cumsum(counts), counts) - 1 - np.arange(len(keys))
     stride = -(-len(keys) // max(most - len(counts), 1)) if len(keys) > most else 1
-    rows = np.sort(order[from_end % stride == 0])[-most:]
-    numbers = block.numbers[rows]
+    kept = block.take(np.sort(order[from_end % stride == 0])[-most:])
+    numbers = kept.numbers
     with np.errstate(all="ignore"):
         scale = 10.0 ** (4 - np.floor(np.log10(np.abs(numbers))))
         short = np.where((scale >= 1) & (scale < 1e22), np.round(numbers * scale) / scale, numbers)
@@ -47,7 +47,7 @@ def _thinned(block: Estimates, most: int) -> Estimates:
     for name, decimals in _DECIMALS.items():
         if isinstance(column := block.layout.get(name), int):
             short[:, column] = numbers[:, column].round(decimals)
-    return replace(block, numbers=short, keys=block.keys[rows], rows=block.rows[rows], seq=block.seq[rows])
+    return replace(kept, numbers=short)
 
 
 def _scores(block: Estimates, truth: list[dict[str, Any]]) -> dict[str, Any]:

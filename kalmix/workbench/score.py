@@ -126,10 +126,8 @@ def _tracks(estimates: list[Record], truth: list[Record], cutoff: float) -> Figu
         entries = (f"covariance.{min(i, j)}.{max(i, j)}" for i in size for j in size)
         covariance = _numbers([estimates[row] for row in last.tolist()], *entries).reshape(-1, len(axes), len(axes))
         nees = (errors[last] * np.linalg.solve(covariance, errors[last, :, None])[..., 0]).sum(axis=1)
-        figures |= {
-            "rmse": float(np.sqrt((errors[last] ** 2).sum(axis=1).mean())),
-            "nees": float(nees.mean() / len(axes)),
-        }
+        figures["rmse"] = float(np.sqrt((errors[last] ** 2).sum(axis=1).mean()))
+        figures["nees"] = float(nees.mean() / len(axes))
     return figures
 
 
@@ -139,13 +137,11 @@ def hypothesis_of(label: Any, names: list[str]) -> int:
     if word in lowered or (word := without_point(word)) in lowered:
         return lowered.index(word)
     flag, flags = FLAG.cell(label), [FLAG.cell(name) for name in names]
-    return (
-        flags.index(flag)
-        if flag in flags and flag in (0, 1)
-        else 1 - int(flag)
-        if len(names) == 2 and flag in (0, 1)
-        else -1
-    )
+    if flag not in (0, 1):
+        return -1
+    if flag in flags:
+        return flags.index(flag)
+    return 1 - int(flag) if len(names) == 2 else -1
 
 
 def score_chances(chances: Floats, labels: np.ndarray) -> Figures:
@@ -168,17 +164,11 @@ def score_chances(chances: Floats, labels: np.ndarray) -> Figures:
 
 def _beliefs(estimates: list[Record], truth: list[Record]) -> Figures:
     first = estimates[0]
-    names = list(
-        first.get(
-            "posterior",
-            [name[10:] for name in first if name.startswith("posterior.") and first[name] not in ("", None)],
-        )
-    )
-    chances, times, true_times = (
-        _numbers(estimates, *(f"posterior.{name}" for name in names)),
-        _times(estimates),
-        _times(truth),
-    )
+    in_columns = [name[10:] for name in first if name.startswith("posterior.") and first[name] not in ("", None)]
+    names = list(first.get("posterior", in_columns))
+    chances = _numbers(estimates, *(f"posterior.{name}" for name in names))
+    times = _times(estimates)
+    true_times = _times(truth)
     labels, pairs, own_rows = np.array([hypothesis_of(row["label"], names) for row in truth]), [], _by_key(estimates)
     for key, rows in _by_key(truth).items():
         if key in own_rows:  # each label is held against the newest estimate of its time

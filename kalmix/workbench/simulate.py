@@ -169,9 +169,8 @@ def main(options: Options) -> None:
         else:
             (world, config), out = _world(options), stack.enter_context(open_output(options.output))
             adapts = world.waveforms and not options.waveform
-            for moment in (
-                (each for each, _ in _closed_loop(world, Engine(config), True)) if adapts else world.moments()
-            ):
+            moments = (each for each, _ in _closed_loop(world, Engine(config), True)) if adapts else world.moments()
+            for moment in moments:
                 out.writelines(orjson.dumps(message) + b"\n" for message in moment.messages)
                 truth += moment.truth if options.truth else []
         if options.truth:

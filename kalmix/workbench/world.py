@@ -78,10 +78,8 @@ class World:
             settings: Any = self._pipeline.config
             if settings.essence()["origin"] == "each track's own":
                 raise KalmixError("a scenario's positions are in metres, so a geodetic config needs an `origin`")
-            self._workspace, self._transmitters = (
-                cast(Tracker, self._pipeline.estimator).workspace(),
-                settings.transmitters,
-            )
+            self._workspace = cast(Tracker, self._pipeline.estimator).workspace()
+            self._transmitters = settings.transmitters
             self.waveforms = {
                 name: next(iter(each.waveforms)) for name, each in self._transmitters.items() if each.waveforms
             }
@@ -89,10 +87,8 @@ class World:
     def _readings(self, name: str, means: Floats, schedule: Schedule) -> dict[str, Any]:
         """By the names that messages use: a value for each target that is seen, then for each false detection."""
         plan, workspace, rng = self._pipeline.plan, self._workspace, self._rng
-        sensor, pairs = (
-            list(plan.quantities).index(name),
-            list(zip(plan.quantities[name], plan.sources[name], strict=True)),
-        )
+        sensor = list(plan.quantities).index(name)
+        pairs = list(zip(plan.quantities[name], plan.sources[name], strict=True))
         template, named = np.full(len(plan.columns), np.nan), {}
         for quantity, column in pairs:
             if quantity.is_reading:

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import operator
 import signal
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -94,10 +95,6 @@ class Cluster:
 
             def spread(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
                 shared = client.submit(_as_is, work, pure=False)  # sent once, however many items there are
-                return list(client.gather([client.submit(_call, shared, item, pure=False) for item in items]))
+                return list(client.gather([client.submit(operator.call, shared, item, pure=False) for item in items]))
 
             yield spread
-
-
-def _call(work: Callable[[Any], Any], item: Any) -> Any:
-    return work(item)
