@@ -80,7 +80,7 @@ def test_every_message_counts_once(tmp_path, monkeypatch, seed, reuses_ids, ids,
         for _ in step(store, broker, heard, chance, 1e9):
             if (fate := chance.random()) < 0.05:
                 skipped += store.skipped
-                torn += bool(store._draft and store._draft.mark.size)
+                torn += bool(store._draft and store._draft.checkpoint.size)
                 store.close()
                 store = StateFolder(CONFIG, tmp_path, 1e9)
             elif fate < 0.07:
@@ -136,4 +136,4 @@ def test_no_payload_can_stop_the_state_folder_or_its_recovery(tmp_path):
     recovered = StateFolder(CONFIG, tmp_path, 1)
     recovered.save(1)
     recovered.close()
-    assert recovered.ready == [publication for publication in store.processor.ready if publication.seq] != []
+    assert recovered.processor.ready == [publication for publication in store.processor.ready if publication.seq] != []

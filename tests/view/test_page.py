@@ -12,8 +12,8 @@ import pytest
 from playwright.async_api import expect
 
 from kalmix.errors import KalmixError
-from kalmix.view import report as reports
 from kalmix.view.page import page as make_page
+from kalmix.workbench import report as reports
 from kalmix.workbench import simulate
 from tests.live.clients import outsider
 from tests.live.harness import daemon, free_port

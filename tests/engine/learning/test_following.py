@@ -139,7 +139,7 @@ def test_a_condition_that_no_estimate_could_meet_is_refused(when):
 
 
 def test_followers_forget_the_keys_of_a_dropped_leader_and_keep_their_model():
-    old, new = chain(), chain({"target": "drone"})
+    old, new = chain(), chain({"origin": {"lat": 50, "lon": 8}})
     old.feed({"time": 0, "key": "t", "x": 0, "y": 0, "label": "a"})
     new.forget_followers(new.restore(old.snapshot(), old.config))
     assert new.feed({"time": 1, "key": "t", "x": 0, "y": 0})[-1]["labels"] == 1
