@@ -1,6 +1,6 @@
 """The filters at work, one track in each lane. A kernel is compiled for their sizes: d axes, n states and the modes."""
 
-from kalmix.engine.compiled.lanes import LANES, WIDTH, Lanes
+from kalmix.engine.compiled.lanes import WIDTH, Lanes
 from kalmix.engine.compiled.struct import FLOAT, Array, Dtype, Matrix, Struct, sized
 from kalmix.engine.switching import Transitions
 
@@ -51,7 +51,6 @@ class Bank(Struct):
     start_x: Array[float] = sized("n")
     start_variance: Array[float] = sized("n")
     # Only the lengths of these matter: they are constants to the compiler.
-    mode_size: Array[float] = sized("mode_size")
     axes: Array[float] = sized("d")
     accelerations: Array[float] = sized("accelerations")
     turn: Array[float] = sized("turn")
@@ -74,4 +73,4 @@ def bank_dtype(d: int, modes: int, accelerates: bool, turns: bool) -> Dtype:
     n = d * (2 + accelerates) + turns
     sizes = {"d": d, "2d": 2 * d, "n": n, "modes": modes, "accelerations": d * accelerates, "turn": int(turns)}
     packed = modes * packed_mode(d, n).itemsize // FLOAT.itemsize
-    return Bank.dtype(packed=packed, mode_size=Filter.dtype(**sizes).itemsize // LANES.itemsize, **sizes)
+    return Bank.dtype(packed=packed, **sizes)

@@ -24,26 +24,25 @@ def _is_folded(bank: Bank, lanes: int) -> bool:
 
 
 @inline
-def _folded(bank: Bank, first: Array[Lanes], stride: int, at: int) -> Number:
-    """Lane m takes mode m's `first[at]`, which lies m strides after mode 0's."""
-    number = every_lane(first[at, 0])
-    for m in range(1, min(len(bank.modes), WIDTH)):
-        number = with_lane(number, m, first[at + m * stride, 0])
-    return number
+def _fold(mode: Filter, folded: Filter, takes: Number) -> None:
+    """Copy a mode's first lane into the lanes of `takes`."""
+    for i in range(len(folded.predicted)):
+        folded.predicted[i] = where(takes, mode.predicted[i, 0], folded.predicted[i])
+    for i in range(len(folded.x)):
+        folded.x[i] = where(takes, mode.x[i, 0], folded.x[i])
+        for j in range(len(folded.x)):
+            if j >= i:
+                folded.P[i, j] = where(takes, mode.P[i, j, 0], folded.P[i, j])
 
 
 @inline
 def open_update(bank: Bank, lanes: int) -> None:
-    modes, folded, n, stride = bank.modes, bank.folded, len(bank.x), len(bank.mode_size)
-    for m in range(len(modes)):
-        modes[m].nis, modes[m].density = 0.0, 1.0
-    if _is_folded(bank, lanes):
-        for i in range(len(folded.predicted)):
-            folded.predicted[i] = _folded(bank, modes[0].predicted, stride, i)
-        for i in range(n):
-            folded.x[i] = _folded(bank, modes[0].x, stride, i)
-            for j in range(i, n):
-                folded.P[i, j] = _folded(bank, modes[0].P[i], stride, j)
+    takes = every_lane(1.0)
+    for m in range(len(bank.modes)):
+        bank.modes[m].nis, bank.modes[m].density = 0.0, 1.0
+        if _is_folded(bank, lanes):
+            _fold(bank.modes[m], bank.folded, takes > 0.0)
+            takes = with_lane(takes, m, 0.0)
 
 
 @inline
