@@ -4,6 +4,7 @@ import pytest
 
 from kalmix.adapters.transport.embedded_broker import embedded_broker
 from tests.live.harness import MOSQUITTO, Mosquitto
+from tests.live.rabbitmq import RABBITMQ, RabbitMQ
 
 
 @pytest.fixture
@@ -29,6 +30,13 @@ def needs_mosquitto():
 @pytest.fixture
 def mosquitto(needs_mosquitto, started, tmp_path):
     return started(Mosquitto(tmp_path))
+
+
+@pytest.fixture
+def rabbitmq(started, tmp_path):
+    if RABBITMQ is None:
+        pytest.skip("RabbitMQ is not installed")
+    return started(RabbitMQ(tmp_path))
 
 
 @pytest.fixture
