@@ -115,7 +115,7 @@ class Reader:
             raise sqlite3.DatabaseError(f"snapshot {checkpoint.id} fails its checksum")
         return unpack_snapshot(packed)
 
-    def entries(self, after: int, until: int | None = None) -> Iterator[list[Entry]]:
+    def entries(self, after: int, until: int | None = None, chunk_bytes: int = _BYTES) -> Iterator[list[Entry]]:
         until = self.notes().get("position", 0) if until is None else until
         chunk, size = [], 0
         query = "SELECT * FROM journal WHERE position > ? AND position <= ? ORDER BY position"
@@ -126,7 +126,7 @@ class Reader:
                 raise sqlite3.DatabaseError(f"journal entry {after} is missing or fails its checksum")
             chunk.append(stored)
             size += len(stored.payload)
-            if len(chunk) == _ROWS or size > _BYTES:
+            if len(chunk) == _ROWS or size > chunk_bytes:
                 yield chunk
                 chunk, size = [], 0
         if after != until:

@@ -81,10 +81,10 @@ class Writer(Reader):
             self._note({**notes, "position": self.position + len(entries)})
         self.position += len(entries)
 
-    def draft(self, snapshot: Snapshot, time: float, config: str, kept: bool) -> Draft:
-        """Begin a snapshot of the present position, in place of any that is unfinished."""
+    def draft(self, snapshot: Snapshot, position: int, time: float, config: str, kept: bool) -> Draft:
+        """Begin a snapshot of the state after this entry, in place of any that is unfinished."""
         (last,) = self._database.execute("SELECT coalesce(max(snapshot), 0) FROM pieces").fetchone()
-        return Draft(snapshot, Checkpoint(last + 1, self.position, time, config, kept, 0, 0))
+        return Draft(snapshot, Checkpoint(last + 1, position, time, config, kept, 0, 0))
 
     def add_piece(self, draft: Draft) -> None:
         with self._database:

@@ -18,7 +18,11 @@ from paho.mqtt.properties import Properties
 
 from kalmix.adapters.formats.payloads import MOST_BYTES
 
-WINDOW = 1000  # unacknowledged messages in each direction
+WINDOW = 1000  # unacknowledged publications
+# Unacknowledged deliveries. What is in flight is out of the broker's queue, which is short and overflows in silence.
+# All of them may come again, so this must stay below the number of deliveries that are remembered.
+RECEIVE_MAXIMUM = 25_000
+_STOCK_IN_FLIGHT = 20  # Mosquitto's, where a client has no way to ask for more
 _KEEPALIVE = 30
 _TIMEOUT = 10.0
 _NEVER = 0xFFFFFFFF
@@ -123,8 +127,13 @@ class Connection(asyncio.Protocol):
             self._transport.pause_reading()  # QoS 0 has no window, so TCP has to push back
         self._on_change()
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether so much has come at once that more may be piling up in the broker."""
+        return 2 * len(self.deliveries) >= (WINDOW if self._client.protocol == paho.MQTTv5 else _STOCK_IN_FLIGHT)
+
     def _is_full(self) -> bool:
-        return len(self.deliveries) >= 4 * WINDOW or self._waiting_bytes > _MOST_WAITING_BYTES
+        return len(self.deliveries) >= RECEIVE_MAXIMUM or self._waiting_bytes > _MOST_WAITING_BYTES
 
     def _keep_alive(self) -> None:
         if not self.closed.is_set():
@@ -211,7 +220,7 @@ class Connection(asyncio.Protocol):
             await loop.create_connection(lambda: self, broker.host, broker.port, ssl=broker.tls)
         if client.protocol == paho.MQTTv5:
             properties = Properties(PacketTypes.CONNECT)
-            properties.SessionExpiryInterval, properties.ReceiveMaximum = _NEVER if persistent else 0, WINDOW
+            properties.SessionExpiryInterval, properties.ReceiveMaximum = _NEVER if persistent else 0, RECEIVE_MAXIMUM
             client.connect(broker.host, broker.port, _KEEPALIVE, clean_start=not persistent, properties=properties)
         else:
             client.connect(broker.host, broker.port, _KEEPALIVE)

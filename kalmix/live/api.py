@@ -92,7 +92,11 @@ class Api:
                 whole[name] += frame[name]
             for name in ("pipelines", "sensors", "rejections"):
                 whole["health"][name] += frame["health"][name]
-        whole["health"] |= {"trouble": status.not_ready(), "waiting": status.waiting}
+        whole["health"] |= {
+            "trouble": status.not_ready(),
+            "waiting": status.waiting + status.backlog,
+            "losses": status.losses,
+        }
         return orjson.dumps(whole)
 
     async def _stream(self, request: web.Request) -> web.StreamResponse:

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -12,11 +11,10 @@ from kalmix.adapters.store.journal import Entry, Kind, entry
 from kalmix.adapters.transport.mqtt import Broker, Connection, Delivery, connect, is_open
 from kalmix.config import Config
 from kalmix.live.link import stay_connected
+from kalmix.live.losses import Losses
 from kalmix.live.recording import filters_of
 from kalmix.live.sources import Source
 from kalmix.live.tasks import Job
-
-log = logging.getLogger("kalmix")
 
 TICK = 1.0  # seconds
 
@@ -61,6 +59,7 @@ class Intake:
         self._config, self.store, self._broker, self._sources = config, store, broker, sources
         self.wake = asyncio.Event()  # set when a step may find something
         self.stored = 0  # deliveries and sources' records
+        self.losses = Losses()
         self._connection: Connection | None = None
         self._subscribed, self._flagged = False, 0  # deliveries with the DUP flag
         self._ticked = time.monotonic()
@@ -69,6 +68,10 @@ class Intake:
     @property
     def waiting(self) -> int:
         return len(self._connection.deliveries) if self._connection else 0
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._connection is not None and self._connection.is_crowded
 
     @property
     def tick_is_due(self) -> bool:
@@ -83,30 +86,33 @@ class Intake:
         link = [stay_connected(self._broker, "input", partial(self._open, self._broker))] if self._broker else []
         return [*(source.listen(self.wake.set) for source in self._sources), *link]
 
-    async def step(self, publish: Callable[[], Awaitable[None]] | None = None, hearing: bool = True) -> None:
+    async def step(self, publish: Callable[[], None] | None = None, hearing: bool = True, polls: bool = True) -> None:
         """One batch: skip repeats, commit, publish if the processor is in this process, acknowledge.
 
         Ticks are left out unless `hearing`: time in which we could not have heard a sensor is not its silence.
+        Sources are left to wait unless it `polls`.
         """
         store, connection, now = self.store, self._connection, time.time()
         deliveries = connection.take() if connection else []
         if connection and deliveries:
             self._flagged += any(delivery.duplicate for delivery in deliveries)
+            self.losses.hear(deliveries)
             store.receive(deliveries, connection.session_present, now)
         records = 0
-        for source in self._sources:
+        for source in self._sources if polls else ():
             if entries := source.poll(now):
                 store.take(entries)
                 store.note(source.name, source.cursor())
                 records += len(entries)
         if ticks := self.tick_is_due:
             passed, self._ticked = min(time.monotonic() - self._ticked, 2 * TICK), time.monotonic()
+            self.losses.report()
             if store.needs_ticks and hearing and not self.not_ready():
                 store.take([entry(now, Kind.TICK, payload=b"%.3f" % passed)])
         await store.commit()
         self.stored += len(deliveries) + records
         if publish:
-            await publish()
+            publish()
         if connection and deliveries:
             connection.acknowledge(deliveries)
         if ticks and (not self._settling or self._settling.done()):
@@ -120,9 +126,10 @@ class Intake:
         try:
             if not connection.session_present:
                 if store.notes.get("filters"):
-                    log.warning("the broker has lost our session, and with it anything sent while we were away")
+                    self.losses.lose_session()
                 store.take([entry(time.time(), Kind.NEW_SESSION)])
             self._connection = connection
+            self.losses.connected()
             await self._subscribe(connection)
         except BaseException:
             connection.abort()
@@ -162,6 +169,7 @@ class Intake:
             await asyncio.wait_for(self._settle(self.store.settlement()), TICK)
 
     async def hang_up(self) -> None:
+        self.losses.report()
         if self._connection and is_open(self._connection):
             self._connection.publish(self._config.topics.status, b"offline", retain=True)
             with contextlib.suppress(OSError):

@@ -24,8 +24,13 @@ class Metrics(Collector):
         if intake:
             yield Counter("kalmix_stored", "Payloads and sources' records that are safely stored", intake.stored)
             yield Counter("kalmix_redelivered", "Deliveries recognised as sent before", intake.store.skipped)
-        if status.store_file:
-            yield Gauge("kalmix_store_bytes", "Size of the store", status.store_file.stat().st_size)
+            yield Counter(
+                "kalmix_broker_dropped", "Messages that the broker is seen to have dropped", intake.losses.dropped
+            )
+            yield Counter("kalmix_sessions_lost", "Times that the broker had lost our session", intake.losses.sessions)
+        if status.folder:
+            yield Gauge("kalmix_backlog", "Entries in the journal that the engine has yet to read", status.backlog)
+            yield Gauge("kalmix_store_bytes", "Size of the store", status.folder.store.path.stat().st_size)
 
         rejected = Counter("kalmix_rejected", "Messages rejected", labels=["reason"])
         for reason in list(Reason)[1 : Reason.ELSEWHERE]:

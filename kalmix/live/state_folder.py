@@ -1,10 +1,12 @@
 """The daemon's store: a journal and snapshots in SQLite, with the processor that they keep durable.
 
 Entries are fed to the processor by `take`, and stored by `write`. Only then may their estimates be published and their
-deliveries acknowledged. It has no sockets and reads no clock, so crashes can be simulated against it.
+deliveries acknowledged. While it `defers`, entries are only stored, and `follow` feeds them from the journal later.
+It has no sockets and reads no clock, so crashes can be simulated against it.
 """
 
 import asyncio
+import inspect
 import logging
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
@@ -36,8 +38,13 @@ _SNAPSHOT_BYTES = 8 << 20  # of journal between snapshots, which bounds the work
 _ENTRY_BYTES = 48  # that a row takes beside its topic and payload
 _SEGMENTS = 8  # the limits are kept by dropping about this fraction of the journal at a time
 _TOPICS = 2000  # stored in one step
+_FOLLOWED, _FOLLOWED_BYTES = 1024, 256 << 10  # in one step; short values in arrays make far larger estimates
 _DAY = 86400.0
 _RETRY = 1.0  # seconds between tries of a write that fails
+
+
+def _size(entries: Iterable[Entry]) -> int:
+    return sum(len(stored.payload) + len(stored.topic) + _ENTRY_BYTES for stored in entries)
 
 
 class StateFolder:
@@ -45,7 +52,9 @@ class StateFolder:
 
     def __init__(self, config: Config, folder: Path, now: float, on_change: OnChange = "stop") -> None:
         self.config, self.redeliveries, self.stopping = config, Redeliveries(), False
-        self.trouble: str | None = None
+        self.defers = False
+        self.backlog = self._backlog_bytes = 0  # the newest entries, which the processor has yet to be fed
+        self._troubles: dict[str, str] = {}  # by what they hold up
         self.skipped = 0  # deliveries recognised as sent again
         self.changes: list[str] = []  # what a new config did to the beliefs
         self._uncommitted: list[Entry] = []
@@ -93,10 +102,16 @@ class StateFolder:
         then.restore(snapshot, then.engine.config)
         self.redeliveries.restore(snapshot)
         self.redeliveries.settled = self.notes.get("settled", 0)
-        for entries in reader.entries(checkpoint.position):
-            self.redeliveries.note(entries)
-            self._count(entries)
-            then.feed(entries, reports=False)
+        at, noted = checkpoint.position, self.notes.get("noted", 0)
+        # A backlog belongs to the config and the release that it came under, so it cannot be left to new ones.
+        goes_on = not changed and self.notes.get("release") == RELEASE
+        fed = self.notes.get("position", 0) - (self.notes.get("backlog", 0) if goes_on else 0)
+        for entries in reader.entries(at):
+            self.redeliveries.note(entries[max(noted - at, 0) :])
+            cut, at = max(fed - at, 0), at + len(entries)
+            self._unsaved += _size(entries[:cut])
+            then.feed(entries[:cut], reports=False)
+            self._defer(entries[cut:])
         then.skip_used_numbers()
         if changed:
             self.processor.ready = then.ready
@@ -116,12 +131,23 @@ class StateFolder:
         for name, why in lost.items():
             self.changes.append(f"the beliefs of {name} were {fates.get(name, 'dropped')}: {why}")
 
-    def _count(self, entries: Iterable[Entry]) -> None:
-        self._unsaved += sum(len(stored.payload) + len(stored.topic) + _ENTRY_BYTES for stored in entries)
+    @property
+    def trouble(self) -> str | None:
+        return next(iter(self._troubles.values()), None)
+
+    @property
+    def is_full(self) -> bool:
+        """A backlog cannot be pruned, so it may take only a part of the journal's room."""
+        return self._backlog_bytes > self.config.journal.max_megabytes * 1e6 / 2
+
+    @property
+    def _fed(self) -> int:
+        """The position of the last entry that the processor has had."""
+        return self.store.position + len(self._uncommitted) - self.backlog
 
     @property
     def needs_ticks(self) -> bool:
-        return self.engine.needs_ticks
+        return self.engine.needs_ticks or self.backlog > 0  # which may hold the first key
 
     async def claim_session(self) -> str:
         return str(self.notes["client_id"])  # the folder's lock shuts out any other daemon
@@ -158,34 +184,54 @@ class StateFolder:
 
     def _apply(self, entries: Sequence[Entry]) -> None:
         self._uncommitted += entries
+        if self.defers or self.backlog:
+            self._defer(entries)
+        else:
+            self._feed(entries)
+
+    def _defer(self, entries: Sequence[Entry]) -> None:
+        self.backlog += len(entries)
+        self._backlog_bytes += _size(entries)
+
+    def _feed(self, entries: Sequence[Entry]) -> None:
+        self._unsaved += _size(entries)
         self.processor.feed(entries)
+
+    def follow(self) -> None:
+        """Feed the processor a little of the backlog that is stored."""
+        until = min(self._fed + _FOLLOWED, self.store.position)
+        if until > self._fed:
+            entries = next(self.store.entries(self._fed, until, _FOLLOWED_BYTES))
+            self.backlog -= len(entries)
+            self._backlog_bytes -= _size(entries)
+            self._feed(entries)
 
     async def commit(self) -> None:
         await self.persist(self.write)
 
-    async def persist(self, write: Callable[[], object]) -> None:
-        """Nothing else is taken, published or acknowledged until this write has succeeded."""
+    async def persist(self, write: Callable[[], object], holds_up: str = "acknowledgements") -> None:
+        """Returns once this write has succeeded, however often it must be tried."""
         while True:
             try:
-                write()
+                if inspect.isawaitable(writing := write()):
+                    await writing
                 break
             except (sqlite3.OperationalError, OSError) as error:
                 trouble = f"cannot write to {getattr(error, 'filename', None) or self.store.path}: {error}"
                 if self.stopping:
                     raise KalmixError(f"{trouble}. What was not stored was not acknowledged") from None
-                if trouble != self.trouble:
-                    log.error("acknowledgements have stopped; is the disk full?", extra={"error": trouble})
-                self.trouble = trouble
+                if trouble != self._troubles.get(holds_up):
+                    log.error(f"{holds_up} have stopped; is the disk full?", extra={"error": trouble})
+                self._troubles[holds_up] = trouble
                 await asyncio.sleep(_RETRY)
-        if self.trouble:
-            self.trouble = None
+        if self._troubles.pop(holds_up, None):
             log.info("writing works again")
 
     def write(self) -> None:
         """May raise sqlite3.Error, and can then be tried again."""
         if self._uncommitted or self._notes:
+            self.note("backlog", self.backlog)  # with `published`, so recovery gets at least as far as that
             self.store.append(self._uncommitted, self._notes)
-            self._count(self._uncommitted)
             self._uncommitted, self._notes = [], {}
 
     def note_progress(self) -> None:
@@ -204,10 +250,11 @@ class StateFolder:
         self.write()
         self._draft = None  # or two copies of the state would be held
         snapshot = self.processor.snapshot() | self.redeliveries.snapshot()
-        self._draft = self.store.draft(snapshot, now, config_text(self.config), kept)
+        self._draft = self.store.draft(snapshot, self._fed, now, config_text(self.config), kept)
         self._draft_topics = [*reversed(self.redeliveries.topics)]
         # Stored, or frequent restarts would put off pruning for ever.
         self._draft_notes = {"since_kept": 0 if kept else self._since_kept}
+        self._draft_notes["noted"] = self.store.position  # deliveries are remembered ahead of the engine
         if self.notes.get("release") != RELEASE:
             self._draft_notes |= {"release": RELEASE, "release_from": self.store.position}
         self._unsaved = 0
@@ -245,7 +292,7 @@ class StateFolder:
         checkpoints = self.store.checkpoints()
         last_kept = next(checkpoint for checkpoint in reversed(checkpoints) if checkpoint.kept)
         grown = self._since_kept > max(most / _SEGMENTS, 2 * self._snapshot_size)
-        keep = self.store.position > last_kept.position and (grown or now - last_kept.time > oldest / _SEGMENTS)
+        keep = self._fed > last_kept.position and (grown or now - last_kept.time > oldest / _SEGMENTS)
         if len(checkpoints) > 1 and (self.store.size() > most or now - checkpoints[1].time > oldest):
             self.store.start_from(checkpoints[1])
         elif keep or self.snapshot_is_due:

@@ -1,13 +1,13 @@
 """What a process shows of itself in its metrics, its readiness and its page."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from kalmix.core.engine import Engine
 from kalmix.live.board import Board
 from kalmix.live.intake import Intake
 from kalmix.live.processor import Processor
 from kalmix.live.sender import Sender
+from kalmix.live.state_folder import StateFolder
 
 
 class Status:
@@ -16,7 +16,7 @@ class Status:
     def __init__(self, engine: Engine, not_ready: Callable[[], str | None] = lambda: "starting") -> None:
         self.engine, self.not_ready = engine, not_ready  # every processor counts into this engine's tally
         self.intake: Intake | None = None
-        self.store_file: Path | None = None
+        self.folder: StateFolder | None = None
         self.processors: dict[int | None, tuple[Processor, Sender]] = {}  # by partition, if there are any
         self.boards: dict[int | None, Board] = {}
         self._has_page, self._refused = False, 0
@@ -24,6 +24,14 @@ class Status:
     @property
     def waiting(self) -> int:
         return self.intake.waiting if self.intake else 0
+
+    @property
+    def backlog(self) -> int:
+        return self.folder.backlog if self.folder else 0
+
+    @property
+    def losses(self) -> list[str]:
+        return self.intake.losses.in_words() if self.intake else []
 
     @property
     def refused(self) -> int:

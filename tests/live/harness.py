@@ -56,6 +56,14 @@ class Mosquitto(Process):
         return self
 
 
+class StockMosquitto(Mosquitto):
+    """With nothing set but where it listens."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        (folder / "mosquitto.conf").write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous true\n")
+
+
 def wait_for_port(port, owner):
     while owner.process.poll() is None:
         try:

@@ -14,6 +14,7 @@ function healthView(health, scores = {}) {
   ]);
   return [
     ...scored,
+    ...(health.losses ?? []).map((loss) => el("p", { role: "alert" }, el("b", { className: "silent" }, loss))),
     el("h3", {}, "Messages"),
     facts([
       ["Accepted a second", health.rates?.accepted], ["Estimates a second", health.rates?.estimates], ["Waiting", health.waiting],
