@@ -3,39 +3,63 @@
 import codecs
 from collections.abc import Iterable, Iterator
 from io import BufferedReader
-from itertools import islice
 
-import ijson
 import orjson
 
 from kalmix.adapters.formats.capture import is_capture, unwrap
 from kalmix.adapters.formats.decoder import Decoder
-from kalmix.adapters.formats.payloads import is_plain, read_line
+from kalmix.adapters.formats.json_items import Splitter
+from kalmix.adapters.formats.payloads import MOST_BYTES, UnreadableError, is_plain, read_item, read_line
 from kalmix.adapters.tables import Batch, Record, Records, Rejection
-from kalmix.engine.stream.reasons import Reason
-
-_ITEMS = 2048
 
 
-def _by_item(file: BufferedReader, name: str, prefix: str) -> Iterator[Batch]:
-    """A place in such a file is the item's number."""
-    items, count = ijson.items(file, prefix, use_float=True, multiple_values=True), 0
-    while True:
-        found, unreadable = [], []
+def _plain_batch(texts: list[bytes], name: str, first: int) -> Batch | None:
+    """The quick way, if all are objects within the limits."""
+    try:
+        records = list(map(orjson.loads, texts)) if is_plain(texts) else []
+    except orjson.JSONDecodeError:
+        return None
+    if set(map(type, records)) != {dict}:
+        return None
+    return Batch(Records(records), [name] * len(texts), range(first, first + len(texts)))
+
+
+def _items_batch(texts: list[bytes], name: str, first: int) -> Batch:
+    records, unreadable = {}, []
+    for number, text in enumerate(texts, first):
         try:
-            for item in islice(items, _ITEMS):
-                found.append(item if isinstance(item, dict) else {"value": item})
-        except (ijson.JSONError, UnicodeDecodeError) as error:
-            if "premature EOF" not in str(error):
-                said = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-                detail = f"not JSON, so nothing after it can be read: {said.splitlines()[0]}"
-                unreadable.append(Rejection(Reason.MALFORMED, detail, f"{name}:{count + len(found) + 1}", ""))
-        yield Batch(
-            Records(found), [name] * len(found), range(count + 1, count + 1 + len(found)), unreadable=unreadable
-        )
-        count += len(found)
-        if len(found) < _ITEMS:
-            return
+            records[number] = read_item(text)
+        except UnreadableError as error:
+            unreadable.append(error.at(f"{name}:{number}"))
+    return Batch(Records(list(records.values())), [name] * len(records), list(records), unreadable=unreadable)
+
+
+def _by_item(file: BufferedReader, name: str) -> Iterator[Batch]:
+    """A place in such a file is the item's number."""
+    splitter, first = Splitter(), 1
+    for texts in splitter.items(file):
+        yield _plain_batch(texts, name, first) or _items_batch(texts, name, first)
+        first += len(texts)
+    if rest := splitter.rest:
+        last = _items_batch([rest], name, first)
+        if not last.unreadable:
+            yield last
+        elif len(rest) > MOST_BYTES or not _is_cut_short(rest):
+            (fault,) = last.unreadable
+            detail = f"{fault.detail}; it is never closed, so nothing after it can be read"
+            yield Batch(
+                Records([]),
+                unreadable=[Rejection(fault.reason, detail, f"{name}:{first}", rest[:200].decode(errors="replace"))],
+            )
+
+
+def _is_cut_short(text: bytes) -> bool:
+    """Sound as far as it goes, as in a file that is still being written."""
+    try:
+        orjson.loads(text.decode(errors="ignore").rstrip())
+    except orjson.JSONDecodeError as error:
+        return "unexpected end" in error.msg
+    return False
 
 
 def is_by_line(head: bytes) -> bool:
@@ -61,17 +85,12 @@ class JsonDecoder(Decoder):
             yield from unwrap(batch) if self.captured else [batch]
 
     def decode(self, lines: list[bytes], first: int) -> Iterator[Batch]:
-        try:
-            records = list(map(orjson.loads, lines))
-        except orjson.JSONDecodeError:
-            records = []
-        if set(map(type, records)) != {dict} or not is_plain(lines):
-            return self._unwrapped(super().decode(lines, first))
-        return self._unwrapped([Batch(Records(records), [self.name] * len(lines), range(first, first + len(lines)))])
+        batch = _plain_batch(lines, self.name, first)
+        return self._unwrapped([batch] if batch else super().decode(lines, first))
 
     def read(self, file: BufferedReader) -> Iterator[Batch]:
         if file.peek(3).startswith(codecs.BOM_UTF8):
             file.read(3)
-        if is_by_line(head := file.peek(1).lstrip()):
+        if is_by_line(file.peek(1)):
             return super().read(file)
-        return self._unwrapped(_by_item(file, self.name, "item" if head.startswith(b"[") else ""))
+        return self._unwrapped(_by_item(file, self.name))

@@ -63,6 +63,12 @@ def read_line(text: bytes) -> Record:
     return record
 
 
+def read_item(text: bytes) -> Record:
+    """Of an array, where a bare value is a message too."""
+    item = _parse(text)
+    return item if isinstance(item, dict) else {"value": item}
+
+
 def read_payload(payload: bytes) -> list[Record]:
     """A live payload: a message, an array of messages, or a bare value such as `on` or `21.5`."""
     try:
