@@ -8,7 +8,7 @@ from typing import Any
 import tomlkit
 
 from kalmix.adapters.output import open_output
-from kalmix.adapters.tables import Columns, Record
+from kalmix.adapters.tables import Record, Records
 from kalmix.config import parse_config
 from kalmix.core.engine import Engine
 from kalmix.errors import KalmixError
@@ -44,8 +44,7 @@ def fit(config: Path, inputs: Sequence[Path], output: Path, label: str = "label"
         if pipeline.kind not in ("track", "hypothesis") or pipeline.follows or not own:
             print(f"{name}: left as it is; only a track or a hypothesis with its own messages can be fitted")
             continue
-        names = dict.fromkeys(field for record in own for field in record)
-        table = Columns({field: [record.get(field) for record in own] for field in names}, len(own), True)
+        table = Records(own, True)
         settings, split = document.unwrap()["pipelines"][name], int(len(own) * _FITTED_SHARE)
         print(f"{name}: fitting on the first {split:,} messages, and judging on the next {len(own) - split:,}")
         values = (

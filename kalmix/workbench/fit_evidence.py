@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kalmix.adapters.tables import Columns
+from kalmix.adapters.tables import Table
 from kalmix.config.hypothesis import EvidenceSensor, HypothesisPipeline
 from kalmix.engine.stream.estimator import Floats
 from kalmix.errors import KalmixError, nearest
@@ -47,7 +47,7 @@ def _durations(names: list[str], times: Floats, slots: np.ndarray, labels: np.nd
     return found
 
 
-def fit(settings: dict[str, Any], table: Columns, split: int, label: str) -> Values:
+def fit(settings: dict[str, Any], table: Table, split: int, label: str) -> Values:
     ((pipeline, _, read),) = run_with(settings, {}, table).readings
     config, cells, plan = pipeline.config, table.column(label), pipeline.plan
     assert isinstance(config, HypothesisPipeline)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kalmix.adapters.tables import Columns
+from kalmix.adapters.tables import Table
 from kalmix.config import parse_config
 from kalmix.config.track import TrackPipeline
 from kalmix.engine.stream.estimator import Floats
@@ -71,18 +71,27 @@ class _Search:
     def costs(self, changes: Floats) -> Floats:
         return self._likelihood.costs(self.values(changes), self._rows)
 
+    def _slopes(self, changes: Floats, costs: Floats, free: np.ndarray, spread: Map) -> Floats:
+        """By setting and moment. With many sensors this is the largest thing held, so it is filled a row at a time."""
+        nudged = spread(self.costs, list(changes + _NUDGE * np.eye(len(changes))[free]))
+        slopes = np.empty((len(nudged), len(costs)))
+        for row in slopes[::-1]:
+            with np.errstate(invalid="ignore"):
+                row[:] = np.nan_to_num((nudged.pop() - costs) / _NUDGE, nan=0, posinf=0, neginf=0).clip(-30, 30)
+        return slopes
+
     def climb(self, changes: Floats, free: np.ndarray, spread: Map) -> tuple[Floats, Floats]:
         """The best changes, and their standard errors."""
         costs = self.costs(changes)
         for _ in range(_STEPS):
             counted, usual = ~np.isnan(costs), np.median(costs[np.isfinite(costs)]) + _OUTLIER_COST
-            nudged = np.array(spread(self.costs, list(changes + _NUDGE * np.eye(len(changes))[free])))
-            with np.errstate(invalid="ignore"):
-                slopes = np.nan_to_num((nudged - costs) / _NUDGE, nan=0, posinf=0, neginf=0).clip(-30, 30)
-            centred = slopes - slopes.mean(axis=1, keepdims=True)
-            covariance = np.linalg.inv(centred @ centred.T + np.eye(len(slopes)) / _PRIOR_SIGMA**2)
+            slopes = self._slopes(changes, costs, free, spread)
+            gradient = slopes.sum(axis=1)
+            slopes -= slopes.mean(axis=1, keepdims=True)
+            covariance = np.linalg.inv(slopes @ slopes.T + np.eye(len(slopes)) / _PRIOR_SIGMA**2)
+            del slopes
             step = np.zeros(len(changes))
-            step[free] = -(covariance @ (slopes.sum(axis=1) + changes[free] / _PRIOR_SIGMA**2))
+            step[free] = -(covariance @ (gradient + changes[free] / _PRIOR_SIGMA**2))
 
             def total(each: Floats, at: Floats, counted: Any = counted, usual: Any = usual) -> float:
                 return _total(each, counted, usual) + float(at @ at) / (2 * _PRIOR_SIGMA**2)
@@ -115,7 +124,7 @@ def _rescale(search: _Search) -> Floats:
     return np.asarray(is_sigma * best)
 
 
-def fit(settings: dict[str, Any], table: Columns, split: int, spread: Map) -> Values:
+def fit(settings: dict[str, Any], table: Table, split: int, spread: Map) -> Values:
     config = parse_config({"pipelines": {"trial": settings}}).pipelines["trial"]
     assert isinstance(config, TrackPipeline)
     modes = {name: mode.model_dump(exclude_none=True) for name, mode in config.all_modes().items()}

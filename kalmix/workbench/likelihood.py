@@ -6,24 +6,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kalmix.adapters.tables import Columns
+from kalmix.adapters.formats.hints import plain_name
+from kalmix.adapters.tables import Columns, Table
 from kalmix.engine.stream.estimator import Floats
 from kalmix.errors import KalmixError
 from kalmix.intake.cells import NumberReader
-from kalmix.workbench.trial import Values, run_with
+from kalmix.workbench.trial import Values, run_in_parts
+
+_FIGURES = ("surprise", "nis", "outlier")
 
 
 class Likelihood:
-    def __init__(self, settings: dict[str, Any], table: Columns) -> None:
-        ((pipeline, _, read),) = run_with(settings, {}, table).readings
-        if read["is_scan"].any():
-            raise KalmixError("scans cannot be fitted; use messages with keys")
+    def __init__(self, settings: dict[str, Any], table: Table) -> None:
+        parts = []
+        for _, outcome in run_in_parts(settings, {}, table):
+            ((pipeline, _, read),) = outcome.readings
+            if read["is_scan"].any():
+                raise KalmixError("scans cannot be fitted; use messages with keys")
+            parts.append(read.copy())
+        read = np.concatenate(parts)
         numeric = {
             column.name
             for column in pipeline.plan.columns
             if type(column.reader) is NumberReader and not column.reader.missing
         }
-        cells: dict[str, Any] = {name: table.column(name) for name in table.names}
+        # Only the fields that are read: a log whose messages each have their own would need a column for each.
+        wanted = {plain_name(own) for name in pipeline.plan.names.exact for own in (name, name.partition(".")[0])}
+        cells: dict[str, Any] = {name: table.column(name) for name in sorted(table.names) if plain_name(name) in wanted}
         for name in numeric & cells.keys():  # once, not each run
             cells[name] = NumberReader().column(cells[name], True)
         self._settings, self._table = settings, Columns(cells, len(table), True)
@@ -46,8 +55,12 @@ class Likelihood:
         times = (self._times - self._offsets(values))[:count]
         order = np.argsort(times, kind="stable")
         table = self._table.take(slice(count) if (np.diff(order) > 0).all() else order)
-        block = run_with(self._settings, values, table).estimates[0]
-        return block.columns() | {"row": order[block.rows]}
+        parts = []
+        for first, outcome in run_in_parts(self._settings, values, table):
+            for block in outcome.estimates:
+                columns = block.columns()
+                parts.append({name: columns[name].copy() for name in _FIGURES} | {"row": order[first + block.rows]})
+        return {name: np.concatenate([part[name] for part in parts]) for name in (*_FIGURES, "row")}
 
     def costs(self, values: Values, rows: slice) -> Floats:
         """The negative log likelihood of each key's each moment: NaN where it has none, and infinity for an outlier."""
