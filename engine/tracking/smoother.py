@@ -4,6 +4,8 @@ A pass for each mode by itself drifts, because a quiet mode's gain never forgets
 Each step's mixing, prediction and Jacobian come from the filter's own kernel.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from kalmix.engine.compiled.jit import kernel
@@ -66,8 +68,15 @@ def _mixture(weights: Floats, means: Floats, matrices: Floats, others: Floats) -
     return mean, np.einsum("tm,tmij->tij", weights, matrices + spread)
 
 
-def smooth(workspace: Workspace, states: States, keys: Indexes) -> Floats:
-    """Estimate rows for states in the order that they were made. `keys` numbers their keys."""
+def smooth(workspace: Workspace, states: States, keys: Indexes, carried: Mapping[int, bytes]) -> tuple[Floats, States]:
+    """Estimate rows for a chunk of states in the order that they were made, and each key's earliest smoothed state.
+
+    `keys` numbers their keys from 0. `carried` has the earliest smoothed states of later chunks, by those numbers.
+    """
+    count, earliest = len(states), np.unique(keys, return_index=True)[1]
+    whole = np.empty(count + len(carried), states.dtype)
+    whole[:count], whole[count:] = states, np.frombuffer(b"".join(carried.values()), states.dtype)
+    states, keys = whole, np.append(keys, np.fromiter(carried, np.intp))  # each ends its track, so stays as it is
     mu, modes_x, modes_P = workspace.modes_of(states)
     x, P = _mixture(mu, modes_x, modes_P, modes_x)
     successors, ranks = _ranks(states, keys)
@@ -98,4 +107,5 @@ def smooth(workspace: Workspace, states: States, keys: Indexes) -> Floats:
             G = gains[at]
             x[now[at]] = before[at] + (G @ (x[later[at]] - after[at])[..., None])[..., 0]
             P[now[at]] = before_P[at] + G @ (P[later[at]] - after_P[at]) @ G.swapaxes(1, 2)
-    return workspace.forecast(workspace.with_modes(states, mu, x[:, None], P[:, None]), states["time"]).rows
+    smoothed = workspace.with_modes(states, mu, x[:, None], P[:, None])[:count]
+    return workspace.forecast(smoothed, smoothed["time"]).rows, smoothed[earliest]

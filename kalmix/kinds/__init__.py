@@ -16,6 +16,16 @@ from kalmix.intake.plan import Plan
 type Detections = Callable[[int], list[dict[str, Any]]]  # up to so many from each scan
 
 
+class Smoothing:
+    """Sees every chunk of a pipeline's estimates twice. This one leaves them as they are."""
+
+    def record(self, block: Estimates) -> Any:
+        """As they are made: what `smooth` will need, to be kept on disk meanwhile."""
+
+    def smooth(self, block: Estimates, recorded: Any) -> None:
+        """From the last chunk to the first, in place."""
+
+
 class Kind:
     """An estimator and the reading of messages for it. A kind overrides only what it has."""
 
@@ -46,9 +56,9 @@ class Kind:
         """Lines for the end of a replay, each to follow the pipeline's name."""
         yield from ()
 
-    def smoother(self) -> Callable[[Estimates], None]:
-        """Asked for before the first message. Given every estimate at the end, it smooths them in place."""
-        return lambda _: None
+    def smoother(self) -> Smoothing:
+        """Asked for before the first message."""
+        return Smoothing()
 
 
 def build(config: PipelineBase) -> Kind:

@@ -1,20 +1,18 @@
 """A tracker, as the page, the summary and the smoother see it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.config.track import TrackPipeline
-from kalmix.engine.stream.estimates import Estimates
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking import spec
-from kalmix.engine.tracking.report import STATUS, SURPRISE
 from kalmix.engine.tracking.tracker import Tracker
 from kalmix.errors import counted
-from kalmix.kinds import Detections, Kind
+from kalmix.kinds import Detections, Kind, Smoothing
 from kalmix.kinds.track_spec import build
 
 _DRAWN = {getattr(spec, name.upper()): name for name in ("x", "y", "lat", "lon", "range", "azimuth", "elevation")}
@@ -74,15 +72,7 @@ class TrackKind(Kind):
             if readings:
                 yield f", {sensor}: reduced chi-squared {nis / readings:.2f}, {counted(int(outliers), 'outlier')}"
 
-    def smoother(self) -> Callable[[Estimates], None]:
-        from kalmix.engine.tracking.smoother import smooth
+    def smoother(self) -> Smoothing:
+        from kalmix.kinds.track_smoothing import TrackSmoothing
 
-        states = self.estimator.record_states()
-
-        def smooth_block(block: Estimates) -> None:
-            live, workspace = np.flatnonzero(block.numbers[:, STATUS] != spec.ENDED), self.estimator.workspace()
-            numbered = np.unique(block.keys[live].astype(str), return_inverse=True)[1]
-            figures = slice(SURPRISE + 1, int(workspace.table["width"]))  # the rest speak of the message, and stay
-            block.numbers[live, figures] = smooth(workspace, np.concatenate(states)[live], numbered)[:, figures]
-
-        return smooth_block
+        return TrackSmoothing(self.estimator)

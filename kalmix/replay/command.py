@@ -126,7 +126,7 @@ def _run(options: Options) -> None:
     # The bar would tangle with estimates on the same terminal.
     show_bar = sys.stderr.isatty() and (options.output is not None or not sys.stdout.isatty())
     with ExitStack() as stack:
-        smoother = Smoother(engine) if options.smooth else None
+        smoother = stack.enter_context(closing(Smoother(engine))) if options.smooth else None
         out = stack.enter_context(open_output(options.output))
         files, outcomes = _outcomes(stack, engine, options, out if kind is JsonLines else None)
         summary = Summary(
@@ -144,8 +144,8 @@ def _run(options: Options) -> None:
                 if options.order != "auto":  # else this run may yet be thrown away
                     summary.show_news()
                 bar.update(task, completed=sum(file.tell() for file in files))
-        if smoother:
-            writer.write(smoother.smoothed())
+        for blocks in smoother.smoothed() if smoother else ():
+            writer.write(blocks)
         summary.conclude()
 
 

@@ -1,16 +1,21 @@
 """Simulate, replay, smooth, score and fit, as a user chains them."""
 
+import gc
 import json
 import math
 import re
 import tomllib
+import tracemalloc
 
 import pytest
 
+from kalmix.adapters.tables import Records
 from kalmix.errors import KalmixError
+from kalmix.replay import smoothing, timeline
 from kalmix.replay.command import Options, replay
 from kalmix.workbench import simulate
 from kalmix.workbench.fit import fit
+from kalmix.workbench.likelihood import Likelihood
 from kalmix.workbench.score import read_records, score
 
 RADARS = """
@@ -93,6 +98,48 @@ def test_smoothing_cuts_the_error_and_keeps_the_shape(bench, config, sensors):
     ]
 
 
+@pytest.mark.parametrize(
+    ("config", "sensors"),
+    [(RADARS, "[sensors]\na = { scans = true, clutter = 3 }"), (GPS.replace("origin =", "# "), "")],
+    ids=["scans", "own map"],
+)
+def test_smoothing_in_chunks_changes_nothing(bench, monkeypatch, config, sensors):
+    def smoothed():
+        replay(Options(bench.config, [bench.log], bench.out, smooth=True))
+        return read_records(bench.out)
+
+    bench.simulate(RADARS if sensors else GPS, FLIGHTS.replace("400", "60") + sensors)
+    bench.config.write_text(config)
+    whole = smoothed()
+    monkeypatch.setattr(timeline, "_ROWS", 7)
+    monkeypatch.setattr(smoothing, "_CHUNK", 1)
+    for one, other in zip(whole, smoothed(), strict=True):
+        assert (one["seq"], one["key"]) == (other["seq"], other["key"])
+        for name in one.keys() & {"x", "y", "vx", "lat"}:
+            assert one[name] == pytest.approx(other[name], rel=1e-7, abs=1e-6)
+        assert one["covariance"][0] == pytest.approx(other["covariance"][0], rel=1e-6, abs=1e-6)
+
+
+def peak_bytes(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_smoothing_a_longer_log_takes_no_more_memory(bench):
+    def peak(count):
+        rows = ({"time": i // 50, "key": i % 50, "lat": 60, "lon": 10} for i in range(count))
+        bench.log.write_text("\n".join(map(json.dumps, rows)))
+        return peak_bytes(lambda: replay(Options(bench.config, [bench.log], bench.out, smooth=True)))
+
+    bench.config.write_text(GPS)
+    peak(100)
+    assert peak(27_000) < 1.3 * peak(9000)
+
+
 def test_smoothing_a_track_that_carries_its_own_map(bench):
     bench.simulate(GPS, FLIGHTS)
     replay(Options(bench.config, [bench.log], bench.out, smooth=True))
@@ -114,6 +161,27 @@ def test_fit_recovers_sigmas_and_keeps_comments(bench, wrong):
         [30, 0.2, 50, 0.3], rel=0.15
     )
     assert "bias" not in sensors["b"] and "# two towers" in bench.fitted.read_text()
+
+
+def test_the_memory_of_a_fit_grows_with_neither_trials_nor_unread_fields():
+    settings = tomllib.loads(GPS)["pipelines"]["air"]
+
+    def peak(trials, fields):
+        rows = [{"time": i, "lat": 60, "lon": 10, f"note {i % fields}": 1} for i in range(3000)]
+
+        def run():
+            likelihood = Likelihood(settings, Records(rows, True))
+            for _ in range(trials):
+                likelihood.costs({}, slice(0, 3000))
+
+        return peak_bytes(run)
+
+    peak(1, 1)
+    gc.disable()  # the command line lets it run only seldom
+    try:
+        assert peak(20, 3000) < 1.5 * peak(2, 1)
+    finally:
+        gc.enable()
 
 
 def test_fit_finds_biases(bench, capsys):

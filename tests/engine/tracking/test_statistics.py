@@ -93,7 +93,9 @@ def test_the_published_smoother_error(toolbox):
     (truth, table), subject = toolbox, toolbox_tracker(0.9, 0.98)
     smoother = Smoother(subject)
     smoother.write(subject.process(Batch(Columns(table, len(table["time"]), True))).estimates)
-    assert mean_square(smoother.smoothed()[0].columns(), truth) == pytest.approx(0.0057, rel=0.1)
+    ((block,),) = smoother.smoothed()
+    smoother.close()
+    assert mean_square(block.columns(), truth) == pytest.approx(0.0057, rel=0.1)
 
 
 def test_covariance_is_still_positive_after_a_million_steps():
