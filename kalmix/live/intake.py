@@ -17,6 +17,7 @@ from kalmix.live.sources import Source
 from kalmix.live.tasks import Job
 
 TICK = 1.0  # seconds
+_LULL = 0.1  # seconds without a delivery, after which the broker is taken to have resent all that it will
 
 
 class Store(Protocol):
@@ -38,6 +39,9 @@ class Store(Protocol):
 
     async def note_filters(self, filters: list[str]) -> None:
         """Stored when it returns."""
+
+    def reconnected(self, first_id: int) -> None:
+        """Before a connection's first delivery with a packet id is received."""
 
     def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
         """Take those that are not repeats."""
@@ -62,7 +66,8 @@ class Intake:
         self.losses = Losses()
         self._connection: Connection | None = None
         self._subscribed, self._flagged = False, 0  # deliveries with the DUP flag
-        self._ticked = time.monotonic()
+        self._ticked = self._opened = time.monotonic()
+        self._numbered: Connection | None = None  # the last whose first packet id the store was told
         self._settling: asyncio.Task[None] | None = None
 
     @property
@@ -92,9 +97,13 @@ class Intake:
         Ticks are left out unless `hearing`: time in which we could not have heard a sensor is not its silence.
         Sources are left to wait unless it `polls`.
         """
+        await self._await_resent()
         store, connection, now = self.store, self._connection, time.time()
         deliveries = connection.take() if connection else []
         if connection and deliveries:
+            if connection is not self._numbered and (ids := [each.packet_id for each in deliveries if each.packet_id]):
+                self._numbered = connection
+                store.reconnected(ids[0])
             self._flagged += any(delivery.duplicate for delivery in deliveries)
             self.losses.hear(deliveries)
             store.receive(deliveries, connection.session_present, now)
@@ -120,6 +129,13 @@ class Intake:
         if records or self.waiting:  # there may be more, after the other tasks' turn
             asyncio.get_running_loop().call_soon(self.wake.set)
 
+    async def _await_resent(self) -> None:
+        """What a broker resends on a new connection is best recognised whole, so let it all arrive."""
+        connection, seen = self._connection, 0
+        while connection and connection is not self._numbered and seen < (seen := len(connection.deliveries)):
+            if connection.deliveries[-1].duplicate:
+                await asyncio.sleep(_LULL)
+
     async def _open(self, broker: Broker) -> Connection:
         store, status, self._subscribed = self.store, self._config.topics.status, False
         connection = await connect(broker, await store.claim_session(), self.wake.set, True, (status, b"offline"))
@@ -128,7 +144,7 @@ class Intake:
                 if store.notes.get("filters"):
                     self.losses.lose_session()
                 store.take([entry(time.time(), Kind.NEW_SESSION)])
-            self._connection = connection
+            self._connection, self._opened = connection, time.monotonic()
             self.losses.connected()
             await self._subscribe(connection)
         except BaseException:
@@ -159,6 +175,7 @@ class Intake:
         flagged, connection = self._flagged, self._connection
         if settle and connection:
             with contextlib.suppress(OSError):
+                await asyncio.sleep(self._opened + TICK / 2 - time.monotonic())  # RabbitMQ resends in its own time
                 await connection.round_trip()
                 if self._flagged == flagged and not any(delivery.duplicate for delivery in connection.deliveries):
                     settle()

@@ -41,6 +41,16 @@ def entry_for(engine: Engine, delivery: Delivery, now: float) -> Entry | None:
     return entry(now, Kind.RETAINED if retained else Kind.MESSAGE, topic, payload, packet_id)
 
 
+def entries_for(engine: Engine, deliveries: Sequence[Delivery], now: float) -> list[tuple[Entry, Delivery]]:
+    """Of one batch. None of it is acknowledged yet, so a flagged packet id that it holds already is a retry."""
+    found, ids = [], set()
+    for each in deliveries:
+        if not (each.duplicate and each.packet_id in ids) and (new := entry_for(engine, each, now)):
+            found.append((new, each))
+            ids.add(each.packet_id or None)
+    return found
+
+
 def _batches(entries: Iterator[Entry], by_topic: bool) -> Iterator[Batch]:
     records: list[Record] = []
     topics: list[str] = []

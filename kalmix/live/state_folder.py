@@ -27,7 +27,7 @@ from kalmix.core.engine import Engine, Tally
 from kalmix.errors import KalmixError
 from kalmix.live.processor import Processor, cannot_keep
 from kalmix.live.rebuild import rebuild
-from kalmix.live.recording import config_text, entry_for, stored_config
+from kalmix.live.recording import config_text, entries_for, stored_config
 from kalmix.live.upgrade import RELEASE, up_to_date
 
 log = logging.getLogger("kalmix")
@@ -164,14 +164,15 @@ class StateFolder:
         if self.notes.get(name) != value:
             self.notes[name] = self._notes[name] = value
 
+    def reconnected(self, first_id: int) -> None:
+        self.redeliveries.reconnected(first_id)
+
     def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
         entries, memory = [], self.redeliveries
-        for delivery in deliveries:
-            if not (new := entry_for(self.engine, delivery, now)):
-                continue
-            if (delivery.duplicate and memory.is_resent(new)) or (
-                delivery.retained and memory.is_stale(new, resumed, self.store.topic)
-            ):
+        found = entries_for(self.engine, deliveries, now)
+        resent = iter(memory.resent([new for new, each in found if each.duplicate and not each.retained]))
+        for new, each in found:
+            if memory.is_stale(new, resumed, self.store.topic) if each.retained else each.duplicate and next(resent):
                 self.skipped += 1
             else:
                 memory.note([new])

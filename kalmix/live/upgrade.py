@@ -22,5 +22,5 @@ def up_to_date(snapshot: Snapshot, config: Config) -> Snapshot:
     if "deliveries" in parts:  # format 1: a table and a pair, with no names
         table, counts = parts.pop("deliveries"), parts.pop("delivery_counts")
         parts |= {f"deliveries.{name}": table[:, at] for at, name in enumerate(("packet_id", "number", "digest"))}
-        parts |= {f"deliveries.{name}": counts[at, ...] for at, name in enumerate(("count", "reused_at"))}
+        parts["deliveries.count"] = counts[0, ...]
     return parts

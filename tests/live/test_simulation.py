@@ -10,6 +10,8 @@ from contextlib import closing
 import orjson
 import pytest
 
+from kalmix.adapters.store.journal import Kind, entry
+from kalmix.adapters.store.redelivery import History
 from kalmix.adapters.transport.mqtt import Delivery
 from kalmix.config import parse_config
 from kalmix.live.board import Board
@@ -20,20 +22,29 @@ CONFIG = parse_config(tomllib.loads(scenario.CONFIG + "[journal]\nfsync = false\
 
 
 class ModelBroker:
-    def __init__(self, messages, reuses_ids):
+    """Its packet ids count `upwards`, are `reused` as soon as they are free, or are `renumbered` at each connection."""
+
+    def __init__(self, messages, numbering):
+        self._numbering, self.fresh = numbering, True
         self.queue, self.in_flight, self._unsent = deque(messages), {}, deque()
-        self._ids = None if reuses_ids else itertools.islice(itertools.cycle(range(1, 1 << 16)), 65_000, None)
+        self._ids = itertools.islice(itertools.cycle(range(1, 1 << 16)), 65_000 * (numbering == "upwards"), None)
 
     def deliver(self, most):
         while self.queue and len(self.in_flight) < 40:
-            free = self._ids or (number for number in itertools.count(1) if number not in self.in_flight)
-            packet_id = next(free)
+            free = (number for number in itertools.count(1) if number not in self.in_flight)
+            packet_id = next(free if self._numbering == "reused" else self._ids)
             self.in_flight[packet_id] = message = self.queue.popleft()
             self._unsent.append(Delivery(*message, packet_id, False, False))
+        if self.fresh:  # the intake waits for all that is resent
+            most = max(most, sum(delivery.duplicate for delivery in self._unsent))
         return [self._unsent.popleft() for _ in range(min(most, len(self._unsent)))]
 
     def reconnect(self):
         """Everything in flight is flagged, whether or not it ever arrived."""
+        self.fresh = True
+        if self._numbering == "renumbered":
+            self._ids = itertools.count(1)
+            self.in_flight = {next(self._ids): message for message in self.in_flight.values()}
         self._unsent = deque(Delivery(*message, number, True, False) for number, message in self.in_flight.items())
 
 
@@ -47,6 +58,9 @@ def step(store, broker, heard, chance, now):
     """The daemon's order of operations, with a pause wherever it can be cut short."""
     store.note_progress()
     deliveries = broker.deliver(chance.randint(1, 40))
+    if broker.fresh and deliveries:
+        broker.fresh = False
+        store.reconnected(deliveries[0].packet_id)
     store.receive(deliveries, True, now)
     yield
     store.write()
@@ -65,16 +79,19 @@ def step(store, broker, heard, chance, now):
         store.tidy(now)
 
 
-# Where ids are reused at once, events alike can only be told apart by a `message_id`.
-@pytest.mark.parametrize(("reuses_ids", "ids", "alike"), [(False, 0.3, True), (True, 0.3, False), (True, 1, True)])
-@pytest.mark.parametrize("seed", range(4))
-def test_every_message_counts_once(tmp_path, monkeypatch, seed, reuses_ids, ids, alike):
+# Where packet ids say nothing, events alike can only be told apart by a `message_id`.
+@pytest.mark.parametrize(
+    ("numbering", "ids", "alike"),
+    [("upwards", 0.3, True), ("reused", 0.3, False), ("reused", 1, True), ("renumbered", 0, False)],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_every_message_counts_once(tmp_path, monkeypatch, seed, numbering, ids, alike):
     monkeypatch.setattr("kalmix.adapters.store.writer.PIECE", 30_000)
     monkeypatch.setattr("kalmix.live.state_folder._TOPICS", 20)
     monkeypatch.setattr(StateFolder, "snapshot_is_due", property(lambda store: store._unsaved > 5000))
     chance, heard = random.Random(seed), scenario.Heard()
     messages = shuffled_with_repeats(scenario.stream(1200, seed, ids, alike), chance)
-    broker, store, skipped = ModelBroker(messages, reuses_ids), StateFolder(CONFIG, tmp_path, 0), 0
+    broker, store, skipped = ModelBroker(messages, numbering), StateFolder(CONFIG, tmp_path, 0), 0
     torn = 0  # crashes with a snapshot half stored
     while broker.queue or broker.in_flight:
         for _ in step(store, broker, heard, chance, 1e9):
@@ -115,6 +132,37 @@ def test_a_reused_id_is_new_once_its_acknowledgement_is_known_to_have_arrived(tm
     store.receive([event._replace(duplicate=True)], True, 0)
     store.close()
     assert store.engine.accepted == 1
+
+
+@pytest.mark.parametrize(
+    ("settled", "unsettled", "batches", "new"),
+    [
+        ("", "abcd", ["cdef"], "ef"),
+        ("", "abcd", ["b", "cd", "e"], "e"),
+        ("", "aaaa", ["aaaaa"], "aaaaa"),  # any number of them may be new
+        ("a", "a", ["a"], "a"),
+        ("", "a", ["aa"], "aa"),
+        ("", "aaxa", ["axaa"], "a"),  # the one with no look-alike places those around it
+        ("", "aaxa", ["ax", "aa"], "a"),
+        ("", "abc", ["ad"], "ad"),  # a repeat of `a` would be followed by `b`
+        ("", "abc", ["d", "c"], "dc"),
+        ("a", "", ["a"], "a"),
+    ],
+)
+def test_renumbered_deliveries_are_placed_by_their_order_and_a_new_one_is_never_lost(settled, unsettled, batches, new):
+    def numbered(letters):
+        return [entry(0, Kind.MESSAGE, "t", letter.encode(), next(ids)) for letter in letters]
+
+    history, ids, taken = History(), itertools.count(1), []
+    history.note(numbered(settled + unsettled))
+    history.settle(len(settled))
+    history.reconnected(first_id=1)
+    ids = itertools.count(1)
+    for batch in map(numbered, batches):
+        kept = [each for each, resent in zip(batch, history.resent(batch), strict=True) if not resent]
+        history.note(kept)
+        taken += kept
+    assert b"".join(each.payload for each in taken).decode() == new
 
 
 def test_no_payload_can_stop_the_state_folder_or_its_recovery(tmp_path):

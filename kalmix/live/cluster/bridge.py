@@ -12,10 +12,10 @@ from kalmix.core.engine import Engine
 from kalmix.intake.hints import hints_for
 from kalmix.live.cluster.lease import Lease
 from kalmix.live.cluster.partitioner import Partitioner
-from kalmix.live.cluster.stream import Identity, StreamWriter, identity
+from kalmix.live.cluster.stream import StreamWriter
 from kalmix.live.intake import TICK, Intake
 from kalmix.live.network import NetworkSource
-from kalmix.live.recording import entry_for
+from kalmix.live.recording import entries_for
 from kalmix.live.tasks import every, until_one_ends
 
 
@@ -33,7 +33,7 @@ class Bridge:
         self.notes, self.skipped = dict(lease.record), 0
         self.needs_ticks = any(pipeline.estimator.needs_ticks for pipeline in engine.pipelines.values())
         self._entries: list[Entry] = []
-        self._flagged: set[Identity] = set()
+        self._flagged: set[int] = set()  # the packet ids of those among them that had the DUP flag
         self._new_notes: dict[str, Any] = {}
         self._committing_since: float | None = None
         hints = hints_for(engine.config.input, [pipeline.plan for pipeline in engine.pipelines.values()])
@@ -73,10 +73,14 @@ class Bridge:
         await self._lease.write(filters=filters)
         self.notes["filters"] = filters
 
+    def reconnected(self, first_id: int) -> None:
+        for stream in self._streams:
+            stream.history.reconnected(first_id)
+
     def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
         """A repeat may be in only some of its streams, so it is skipped once it has been split."""
-        found = [(new, each.duplicate) for each in deliveries if (new := entry_for(self._engine, each, now))]
-        self._flagged |= {identity(new) for new, duplicate in found if duplicate}
+        found = entries_for(self._engine, deliveries, now)
+        self._flagged |= {new.packet_id for new, each in found if each.duplicate and new.packet_id}
         self.take([new for new, _ in found])
 
     def take(self, entries: Sequence[Entry]) -> None:
@@ -96,8 +100,8 @@ class Bridge:
         if scanned := set(whole) - before:
             await self._lease.write(scanned=sorted(scanned.union(self._lease.record.get("scanned", ()))))
         if flagged:
-            stored = [flagged & stream.holds() for stream in self._streams]
-            shares = [[e for e in share if identity(e) not in own] for share, own in zip(shares, stored, strict=True)]
+            stored = [stream.holds(share, flagged) for stream, share in zip(self._streams, shares, strict=True)]
+            shares = [[e for e in share if e.packet_id not in own] for share, own in zip(shares, stored, strict=True)]
             self.skipped += len(set().union(*stored))
         sending = (stream.send(whole, share) for stream, share in zip(self._streams, shares, strict=True) if share)
         # If another writer was a successor, this raises: our frames are void and must not be acknowledged.

@@ -2,19 +2,15 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 from kalmix.adapters.store.journal import Entry, Kind
+from kalmix.adapters.store.redelivery import History
 from kalmix.adapters.transport.jetstream import JetStream
 from kalmix.live.cluster import frames
 from kalmix.live.cluster.frames import Frame, Serial
 
-type Identity = tuple[int, int]  # a delivery's packet id and digest
-
 _HEADER_BYTES = 4096
-
-
-def identity(entry: Entry) -> Identity:
-    return entry.packet_id, entry.digest
 
 
 class StreamWriter:
@@ -23,7 +19,8 @@ class StreamWriter:
         self.serial: Serial = epoch, -1
         self._position = 0
         self._settled: Serial = 0, 0
-        self._unsettled: deque[tuple[Serial, set[Identity], int]] = deque()  # by frame, with its size
+        self.history = History()
+        self._unsettled: deque[tuple[Serial, int, int]] = deque()  # by frame: the history's count after it, its size
         self._room = capacity / 4  # for them: workers cannot drop them, so they must never fill the stream
 
     async def recover(self) -> None:
@@ -35,22 +32,29 @@ class StreamWriter:
             self._settled = max(self._settled, frame.settled)
             if frame.serial == self._settled:
                 break
-        earlier = (frame for frame in frames.in_force(reversed(tail)) if frame.serial > self._settled)
-        self._unsettled.appendleft((self.serial, {identity(each) for frame in earlier for each in frame.entries}, 0))
+        for frame in frames.in_force(reversed(tail)):
+            self.history.note(frame.entries)
+            if frame.serial <= self._settled:
+                self.history.settle(self.history.count)
+        self._unsettled.appendleft((self.serial, self.history.count, 0))
 
-    def holds(self) -> set[Identity]:
-        return set().union(*(own for _, own, _ in self._unsettled))
+    def holds(self, share: Sequence[Entry], flagged: set[int]) -> set[int]:
+        """Of one batch's flagged packet ids, those whose deliveries are in this stream already."""
+        own = [each for each in share if each.packet_id in flagged]
+        return {each.packet_id for each in compress(own, self.history.resent(own))}
 
     def settle(self, through: Serial) -> None:
         while self._unsettled and (self._unsettled[0][0] <= through or self._room < 0):
-            self._settled, _, size = self._unsettled.popleft()
+            self._settled, count, size = self._unsettled.popleft()
+            self.history.settle(count)
             self._room += size
 
     async def _append(self, whole: list[str], entries: list[Entry]) -> bool:
         self.settle(self._settled)
         self.serial, before = (self.serial[0], self.serial[1] + 1), self._position
         packed = Frame(self.serial, self._settled, whole, entries).packed()
-        self._unsettled.append((self.serial, set(map(identity, entries)), len(packed)))
+        self.history.note(entries)
+        self._unsettled.append((self.serial, self.history.count, len(packed)))
         self._room -= len(packed)
         self._position = await self._store.append(self._index, packed)
         return self._position == before + 1

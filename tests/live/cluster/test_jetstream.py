@@ -18,7 +18,7 @@ from kalmix.errors import KalmixError
 from kalmix.live.cluster import frames
 from kalmix.live.cluster.lease import Lease, LeaseLostError
 from kalmix.live.cluster.partitioner import Partitioner
-from kalmix.live.cluster.stream import StreamWriter, identity
+from kalmix.live.cluster.stream import StreamWriter
 from tests.live import scenario
 from tests.live.clients import Collector, flood, outsider
 from tests.live.cluster.servers import NATS, deployment, held, shared
@@ -169,7 +169,7 @@ async def test_those_who_were_only_paused_cannot_write_over_their_successors(tmp
         await old_stream.recover()
         assert await old_stream.send([], [before])
         await new_stream.recover()
-        assert new_stream.holds() == {identity(before)}
+        assert new_stream.holds([before, after], {1, 2}) == {1}
         assert not await old_stream.send([], [after])
         stored = [frames.unpacked(await store.fetch(0, at)) for at in await store.extent(0)]
         assert [each for frame in frames.in_force(stored) for each in frame.entries] == [before]
