@@ -45,8 +45,8 @@ class Mosquitto(Process):
         self.url = f"mqtt://127.0.0.1:{self.port}"
         config = folder / "mosquitto.conf"
         config.write_text(
-            f"user {getpass.getuser()}\npersistence true\npersistence_location {folder}/\nmax_queued_messages 0\n"
-            f"set_tcp_nodelay true\nlistener {self.port} 127.0.0.1\n{settings}\n"
+            f"user {getpass.getuser()}\npersistence true\npersistence_location {folder}/\n"
+            f"max_queued_messages 100000000\nset_tcp_nodelay true\nlistener {self.port} 127.0.0.1\n{settings}\n"
         )
         super().__init__([MOSQUITTO, "-c", config], folder / "mosquitto.log")
 

@@ -206,7 +206,7 @@ def broker(scratch):
     port, settings = free_port(), scratch / "mosquitto.conf"
     settings.write_text(
         f"user {getpass.getuser()}\nlistener {port} 127.0.0.1\nallow_anonymous true\n"
-        "max_queued_messages 0\nset_tcp_nodelay true\nlog_type error\n"
+        "max_queued_messages 100000000\nset_tcp_nodelay true\nlog_type error\n"
     )
     with running(MOSQUITTO, "-c", settings) as process:
         until(lambda: is_open(port), process)
