@@ -28,6 +28,7 @@ _TIMEOUT, _PAUSE = 2.0, 0.1
 _CHUNK = 512 << 10  # of a snapshot; it comes back as base64, which must fit in the default 1 MB
 _HEADROOM = 4096
 _NO_MESSAGE, _NAME_IN_USE = 10037, 10058
+_NO_PEERS = 10005  # for a while, as the servers start
 
 
 def _trouble(error: Exception) -> str:
@@ -35,6 +36,8 @@ def _trouble(error: Exception) -> str:
         return "a partition has used its share of `backlog_megabytes`, so messages wait in the broker for `kalmix work`"
     if isinstance(error, errors.ServiceUnavailableError) and error.err_code is None:
         return "JetStream is not there, and may be switched off (`nats-server -js`)"
+    if isinstance(error, errors.APIError) and error.err_code == _NO_PEERS:
+        return "too few NATS servers are up, or have room, for `replicas`"
     return "JetStream is not answering"
 
 

@@ -7,16 +7,21 @@ lives in memory, so a whole batch costs one read and one write, where paho alone
 import asyncio
 import io
 import ssl
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import batched
 from typing import Any, NamedTuple
 
 from paho.mqtt import client as paho
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from kalmix.adapters.formats.payloads import MOST_BYTES
+from kalmix.adapters.transport.packets import TEMPORARY, Client
 
 WINDOW = 1000  # unacknowledged publications
 # Unacknowledged deliveries. What is in flight is out of the broker's queue, which is short and overflows in silence.
@@ -24,12 +29,16 @@ WINDOW = 1000  # unacknowledged publications
 RECEIVE_MAXIMUM = 25_000
 _STOCK_IN_FLIGHT = 20  # Mosquitto's, where a client has no way to ask for more
 _KEEPALIVE = 30
+_PULSE = 1.0  # seconds
+_PING_EVERY, _MOST_SILENCE = 3, 12  # pulses
+_MOST_FILTERS = 8  # in one packet; AWS IoT hangs up on more, and no broker can say what its limit is
 _TIMEOUT = 10.0
 _NEVER = 0xFFFFFFFF
 _MOST_WAITING_BYTES = 16 << 20
 _BATCH_BYTES = 256 << 10  # arrays of short values can make a thousand times their size in estimates
 _HEADER_BYTES = 10
 _UNSUPPORTED_VERSION = (0x84, 0x85)
+_UNSUPPORTED_WILL = (0x9A, 0x9B)
 _NOT_ALLOWED = (0x86, 0x87, 0x8A, 0x8C)
 
 
@@ -41,6 +50,27 @@ class _VersionError(ConnectionError):
     pass
 
 
+class _WillError(ConnectionError):
+    pass
+
+
+class _HangUpError(_VersionError, _WillError):
+    """Either may be the cause."""
+
+
+class Form(NamedTuple):
+    """How a message is published, or the most that a broker allows."""
+
+    qos: int
+    retain: bool
+
+    def within(self, other: Form) -> Form:
+        return Form(min(self.qos, other.qos), self.retain and other.retain)
+
+
+FORMS = (Form(1, True), Form(1, False), Form(0, True), Form(0, False))  # the best first
+
+
 @dataclass(frozen=True)
 class Broker:
     host: str
@@ -49,9 +79,13 @@ class Broker:
     tls: ssl.SSLContext | None = None
     username: str | None = None
     password: str | None = field(default=None, repr=False)
+    path: str | None = None  # of a WebSocket, with any query
 
     def __str__(self) -> str:
-        return f"{'mqtts' if self.tls else 'mqtt'}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+        """Without the query, which may hold a token."""
+        scheme = ("ws" if self.path else "mqtt") + ("s" if self.tls else "")
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{scheme}://{host}:{self.port}{(self.path or '').partition('?')[0]}"
 
 
 class Delivery(NamedTuple):
@@ -88,12 +122,19 @@ class Connection(asyncio.Protocol):
 
     _transport: Any = None
 
-    def __init__(self, client: paho.Client, on_change: Callable[[], object]) -> None:
+    def __init__(self, client: Client, on_change: Callable[[], object]) -> None:
         self.closed = asyncio.Event()
         self.session_present = False
         self.window, self.largest = WINDOW, _NEVER  # packets in flight, and the bytes of one's topic and payload
         self.deliveries: list[Delivery] = []
-        self.confirmed: list[tuple[int, str | None]] = []  # packet ids of our publications, each with any refusal
+        self.confirmed: list[tuple[int, int]] = []  # packet ids of our publications, each with its reason code
+        self.granted = FORMS[0]
+        self.shortfalls: list[str] = []  # where the broker granted less than we asked, for the log
+        self.went_silent = False
+        self._pulses = self._silent_pulses = 0
+        self._unpinged: list[int] = []  # publications at QoS 0, which the answer to the next ping will confirm
+        self._pings: deque[list[int]] = deque()
+        self._ping_every = _PING_EVERY
         self._client, self._on_change, self._socket = client, on_change, _MemorySocket()
         self._waiting_bytes = 0
         self._replies: dict[int | None, asyncio.Future[Any]] = {}
@@ -101,16 +142,14 @@ class Connection(asyncio.Protocol):
         client.max_inflight_messages_set(0)  # the caller keeps to `window`; paho's own limit is quadratic
         client.on_socket_register_write = lambda *_: None  # or paho writes after every packet
         client.on_message = self._receive
-        client.on_publish = lambda c, u, mid, reason, p: self.confirmed.append(
-            (mid, str(reason) if reason.is_failure else None)
-        )
+        client.on_puback = lambda packet_id, reason: self.confirmed.append((packet_id, reason))
+        client.on_pingresp = self._hear_ping
         client.on_connect = lambda c, u, flags, reason, properties: self._reply(None, (flags, reason, properties))
         client.on_subscribe = client.on_unsubscribe = lambda c, u, mid, reasons, p: self._reply(mid, reasons)
         client.on_disconnect = lambda *_: self.abort()  # closing would wait to write to a peer that may be dead
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
-        self._keep_alive()
 
     def connection_lost(self, error: Exception | None) -> None:
         self.closed.set()
@@ -120,6 +159,7 @@ class Connection(asyncio.Protocol):
         self._on_change()
 
     def data_received(self, data: bytes) -> None:
+        self._silent_pulses = 0
         incoming = self._socket.incoming = io.BytesIO(data)
         while incoming.tell() < len(data) and not self._client.loop_read():
             pass
@@ -136,16 +176,33 @@ class Connection(asyncio.Protocol):
         return len(self.deliveries) >= RECEIVE_MAXIMUM or self._waiting_bytes > _MOST_WAITING_BYTES
 
     def _keep_alive(self) -> None:
-        if not self.closed.is_set():
-            if self._client.socket():
-                self._client.loop_misc()
-                self.flush()
-            asyncio.get_running_loop().call_later(1.0, self._keep_alive)
+        """Silence is counted in pulses at which we were listening, so our own pauses and delays are no part of it."""
+        if self.closed.is_set():
+            return
+        self._pulses += 1
+        self._silent_pulses = 0 if self._is_full() else self._silent_pulses + 1
+        if self._silent_pulses > _MOST_SILENCE:
+            self.went_silent = True
+            self.abort()
+        elif self._pulses % self._ping_every == 0:
+            self._ping()
+            self.flush()
+        asyncio.get_running_loop().call_later(_PULSE, self._keep_alive)
+
+    def _ping(self) -> None:
+        self._pings.append(self._unpinged)
+        self._unpinged = []
+        self._client._send_pingreq()
+
+    def _hear_ping(self) -> None:
+        if self._pings:
+            self.confirmed += [(packet_id, 0) for packet_id in self._pings.popleft()]
 
     def _receive(self, client: Any, _: Any, message: paho.MQTTMessage) -> None:
         payload = bytes(message.payload[: MOST_BYTES + 1])
         self._waiting_bytes += len(payload)
-        self.deliveries.append(Delivery(message.topic, payload, message.mid, message.dup, message.retain))
+        topic = message._topic.decode(errors="replace")  # not every broker checks it
+        self.deliveries.append(Delivery(topic, payload, message.mid, message.dup, message.retain))
 
     def _reply(self, packet_id: int | None, answer: Any) -> None:
         if (reply := self._replies.pop(packet_id, None)) and not reply.done():
@@ -159,6 +216,8 @@ class Connection(asyncio.Protocol):
         return await reply
 
     def flush(self) -> None:
+        if self._unpinged:
+            self._ping()
         self._client.loop_write()
         if self._socket.outgoing and not self._transport.is_closing():
             self._transport.write(bytes(self._socket.outgoing))
@@ -182,18 +241,27 @@ class Connection(asyncio.Protocol):
                 self._client.ack(delivery.packet_id, 1)
         self.flush()
 
-    def publish(self, topic: str, payload: bytes, retain: bool = False) -> int:
-        return self._client.publish(topic, payload, 1, retain).mid
+    def publish(self, topic: str, payload: bytes, retain: bool = False, qos: int = 1) -> int:
+        """As far as the broker has granted that."""
+        form = self.granted.within(Form(qos, retain))
+        packet_id = self._client.publish(topic, payload, *form).mid
+        if not form.qos:
+            self._unpinged.append(packet_id)
+        return packet_id
 
     async def subscribe(self, filters: Sequence[str], instead_of: Sequence[str] = ()) -> None:
-        if instead_of:
-            self._client.unsubscribe(list(instead_of))
+        for some in batched(instead_of, _MOST_FILTERS, strict=False):
+            self._client.unsubscribe(list(some))
         if not filters:
-            return await self.round_trip()
-        reasons = await self._answer(self._client.subscribe([(pattern, 1) for pattern in filters])[1])
-        for pattern, reason in zip(filters, reasons, strict=True):
-            if reason.is_failure:
-                raise RefusedError(f"the broker refused the subscription to {pattern}: {reason}")
+            await self.round_trip()
+        for some in batched(filters, _MOST_FILTERS, strict=False):
+            reasons = await self._answer(self._client.subscribe([(pattern, 1) for pattern in some])[1])
+            for pattern, reason in zip(some, reasons, strict=True):
+                if reason.is_failure:
+                    kind = ConnectionError if reason.value in TEMPORARY else RefusedError
+                    raise kind(f"the broker refused the subscription to {pattern}: {reason}")
+                if not reason.value:
+                    self.shortfalls.append(f"only QoS 0 for {pattern}, so a crash or an outage loses its messages")
 
     async def round_trip(self) -> None:
         """Returns once the broker has handled everything sent before."""
@@ -217,7 +285,12 @@ class Connection(asyncio.Protocol):
     async def open(self, broker: Broker, persistent: bool) -> None:
         loop, client = asyncio.get_running_loop(), self._client
         async with asyncio.timeout(_TIMEOUT):
-            await loop.create_connection(lambda: self, broker.host, broker.port, ssl=broker.tls)
+            if broker.path:
+                from kalmix.adapters.transport.websocket import open_websocket
+
+                await open_websocket(self, str(broker) + "".join(broker.path.partition("?")[1:]), broker.tls)
+            else:
+                await loop.create_connection(lambda: self, broker.host, broker.port, ssl=broker.tls)
         if client.protocol == paho.MQTTv5:
             properties = Properties(PacketTypes.CONNECT)
             properties.SessionExpiryInterval, properties.ReceiveMaximum = _NEVER if persistent else 0, RECEIVE_MAXIMUM
@@ -226,14 +299,28 @@ class Connection(asyncio.Protocol):
             client.connect(broker.host, broker.port, _KEEPALIVE)
         try:
             flags, reason, granted = await asyncio.wait_for(self._answer(None), _TIMEOUT)
-        except (ConnectionError, TimeoutError) as error:  # some brokers hang up on an unknown version, or say nothing
-            raise _VersionError(str(error)) from None
+        except TimeoutError:  # some brokers say nothing to an unknown version
+            raise _VersionError("no answer") from None
+        except ConnectionError as error:
+            raise _HangUpError(str(error)) from None
+        if reason.value in _UNSUPPORTED_WILL:
+            raise _WillError(f"the broker said: {reason}")
         if reason.is_failure:
             kind = RefusedError if reason.value in _NOT_ALLOWED else ConnectionError
             raise (_VersionError if reason.value in _UNSUPPORTED_VERSION else kind)(f"the broker said: {reason}")
         self.session_present = flags.session_present
         self.window = min(WINDOW, getattr(granted, "ReceiveMaximum", WINDOW))
         self.largest = getattr(granted, "MaximumPacketSize", _NEVER) - _HEADER_BYTES
+        stated = Form(getattr(granted, "MaximumQoS", 1), bool(getattr(granted, "RetainAvailable", True)))
+        self.granted = self.granted.within(stated)
+        if not self.granted.qos:
+            self.shortfalls.append("only QoS 0, so it does not vouch for what is published (Mosquitto's `max_qos`)")
+        if not self.granted.retain:
+            self.shortfalls.append("no retained messages, so latecomers see no status (Mosquitto's `retain_available`)")
+        if persistent and (expiry := getattr(granted, "SessionExpiryInterval", _NEVER)) < _NEVER:
+            self.shortfalls.append(f"a session expiry of {expiry} s, so a longer outage loses the waiting messages")
+        self._ping_every = max(1, min(_PING_EVERY, getattr(granted, "ServerKeepAlive", 0) or _KEEPALIVE))
+        self._keep_alive()
 
 
 def is_open(connection: Connection | None) -> bool:
@@ -249,22 +336,46 @@ async def connect(
 ) -> Connection:
     """With MQTT 5 where the broker has it. `on_change` is called whenever something arrives, and at the end."""
     versions = {"auto": [paho.MQTTv5, paho.MQTTv311], "5": [paho.MQTTv5], "3.1.1": [paho.MQTTv311]}[broker.version]
-    while True:
-        version = versions.pop(0)
+
+    async def attempt(version: MQTTProtocolVersion, form: Form) -> Connection:
         clean = None if version == paho.MQTTv5 else not persistent
-        client = paho.Client(
-            CallbackAPIVersion.VERSION2, client_id, clean, None, version, "tcp", False, manual_ack=True
-        )
+        client = Client(CallbackAPIVersion.VERSION2, client_id, clean, None, version, "tcp", False, manual_ack=True)
         client.username_pw_set(broker.username, broker.password)
         if will:
-            client.will_set(*will, qos=1, retain=True)
+            client.will_set(*will, *form)
         connection = Connection(client, on_change)
+        connection.granted = form
         try:
             await connection.open(broker, persistent)
-            return connection
         except BaseException as error:
             connection.abort()
             if isinstance(error, ssl.SSLCertVerificationError):
                 raise RefusedError(f"its certificate was not accepted: {error.verify_message}") from None
-            if not (versions and isinstance(error, _VersionError)):
-                raise
+            raise
+        return connection
+
+    forms = FORMS if will else FORMS[:1]
+    for version in versions[:-1]:
+        with suppress(_VersionError):
+            return await _with_best_will(partial(attempt, version), forms)
+    return await _with_best_will(partial(attempt, versions[-1]), forms)
+
+
+async def _with_best_will(attempt: Callable[[Form], Awaitable[Connection]], forms: Sequence[Form]) -> Connection:
+    """A broker refuses a will whose QoS or retain flag it does not allow, and over MQTT 3.1.1 only by hanging up."""
+    try:
+        return await attempt(forms[0])
+    except _WillError:
+        if len(forms) == 1:
+            raise
+    lesser = await _with_best_will(attempt, forms[1:])
+    try:  # once more, for the broker may only have been starting
+        better = await attempt(forms[0])
+    except _WillError:
+        return lesser
+    except BaseException:
+        lesser.abort()
+        raise
+    lesser.abort()
+    better.session_present = lesser.session_present
+    return better

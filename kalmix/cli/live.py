@@ -13,7 +13,9 @@ from kalmix.errors import KalmixError
 BrokerUrl = Annotated[
     str,
     Option(
-        metavar="URL", envvar="KALMIX_BROKER", help="mqtt://HOST[:PORT] or mqtts://HOST[:PORT]; for `run`, also none."
+        metavar="URL",
+        envvar="KALMIX_BROKER",
+        help="mqtt[s]://HOST[:PORT] or ws[s]://HOST[:PORT][/PATH]; for `run`, also none.",
     ),
 ]
 NatsUrls = Annotated[str, Option(metavar="URL,...", envvar="KALMIX_NATS", help="The NATS servers.")]

@@ -16,6 +16,7 @@ from kalmix.errors import KalmixError
 
 log = logging.getLogger("kalmix")
 
+_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 
 
@@ -39,10 +40,10 @@ def _split(url: str) -> SplitResult:
     with contextlib.suppress(ValueError):
         parts = urlsplit(url if "://" in url else f"mqtt://{url}")
         host = (parts.hostname or "").encode("idna")  # as the resolver will
-        extras = parts.path.strip("/") or parts.query or parts.fragment
-        if parts.scheme in ("mqtt", "mqtts") and re.fullmatch(rb"[-\w.:%]+", host) and parts.port != 0 and not extras:
+        extras = parts.fragment or (parts.scheme.startswith("mqtt") and (parts.path.strip("/") or parts.query))
+        if parts.scheme in _PORTS and re.fullmatch(rb"[-\w.:%]+", host) and parts.port != 0 and not extras:
             return parts
-    raise KalmixError("--broker must be mqtt://HOST[:PORT], mqtts://HOST[:PORT] or none")
+    raise KalmixError("--broker must be mqtt://HOST[:PORT], mqtts://HOST[:PORT], ws[s]://HOST[:PORT][/PATH] or none")
 
 
 def _password_in(path: Path) -> str:
@@ -55,9 +56,9 @@ def _password_in(path: Path) -> str:
 def broker_at(url: str, settings: Mqtt, folder: Path) -> Broker:
     """Files are named relative to `folder`."""
     parts = _split(url)
-    secure = parts.scheme == "mqtts"
+    secure = parts.scheme in ("mqtts", "wss")
     if not secure and (settings.ca_file or settings.cert_file):
-        raise KalmixError("the config names certificates, but the broker's URL has no TLS; use mqtts://")
+        raise KalmixError("the config names certificates, but the broker's URL has no TLS; use mqtts:// or wss://")
     username = unquote(parts.username or "") or os.environ.get("KALMIX_USERNAME") or settings.username
     password = unquote(parts.password or "") or os.environ.get("KALMIX_PASSWORD")
     if not password and (
@@ -67,9 +68,11 @@ def broker_at(url: str, settings: Mqtt, folder: Path) -> Broker:
     if password and not username:
         raise KalmixError("there is a password but no user name; set KALMIX_USERNAME, or `username` under [mqtt]")
     tls = _tls(settings, folder) if secure else None
-    return Broker(
-        str(parts.hostname), parts.port or (8883 if secure else 1883), settings.version, tls, username, password
-    )
+    path = None
+    if parts.scheme.startswith("ws"):
+        path = (parts.path or "/mqtt") + (parts.query and f"?{parts.query}")
+    port = parts.port or _PORTS[parts.scheme]
+    return Broker(str(parts.hostname), port, settings.version, tls, username, password, path)
 
 
 def _in_words(error: OSError) -> str:
@@ -83,6 +86,7 @@ def _in_words(error: OSError) -> str:
 async def stay_connected(broker: Broker, role: str, open_one: Callable[[], Awaitable[Connection]]) -> None:
     """For ever, unless the very first answer is a refusal, which is a mistake that waiting will not mend."""
     pause, worked, complaint = _FIRST_PAUSE, False, ""
+    shortfalls: list[str] = []
     while True:
         try:
             connection = await open_one()
@@ -98,7 +102,12 @@ async def stay_connected(broker: Broker, role: str, open_one: Callable[[], Await
         else:
             log.info("connected", extra={"broker": str(broker), "for": role})
             pause, worked, complaint = _FIRST_PAUSE, True, ""
+            for shortfall in connection.shortfalls:
+                if shortfall not in shortfalls:
+                    log.warning(f"the broker grants {shortfall}", extra={"broker": str(broker), "for": role})
+            shortfalls = connection.shortfalls
             await connection.closed.wait()
-            log.warning("lost the broker", extra={"broker": str(broker), "for": role})
+            why = "it stopped answering" if connection.went_silent else "the connection was closed"
+            log.warning("lost the broker", extra={"broker": str(broker), "for": role, "error": why})
         await asyncio.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
