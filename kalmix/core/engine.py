@@ -165,7 +165,7 @@ class Engine:
         for name, old in (config or self.config).pipelines.items():
             if not (own := part(f"{name}/", snapshot)):
                 raise ValueError(f"the snapshot has no pipeline `{name}`; also give the config that it was taken under")
-            if why := _misfit(old, self.config.pipelines.get(name)):
+            if why := misfit(old, self.config.pipelines.get(name)):
                 if old.has_one_model or texts_in(own["keys"]):
                     lost[name] = why
             else:
@@ -277,7 +277,7 @@ def number(blocks: list[Estimates], last_seq: int) -> int:
     return last_seq
 
 
-def _misfit(old: PipelineBase, new: PipelineBase | None) -> str | None:
+def misfit(old: PipelineBase, new: PipelineBase | None) -> str | None:
     if new is None:
         return "it is no longer in the config"
     now = new.essence()

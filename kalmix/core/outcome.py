@@ -1,8 +1,8 @@
 """What became of a batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import starmap
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -68,9 +68,10 @@ class Outcome:
                 break
         return Rejection(reason, detail, self.batch.place(row), record)
 
-    def rejections(self, but: Sequence[Reason] = ()) -> Iterator[Rejection]:
-        yield from self.strays
-        yield from starmap(self.rejection, self.overruled())
+    def rejections(self, but: Sequence[Reason] = (), admits: Callable[[int], bool] = bool) -> Iterator[Rejection]:
+        """`admits` is asked with the reason of each, before the slow work of explaining it."""
+        yield from (stray for stray in self.strays if admits(stray.reason))
+        yield from (self.rejection(row, reason) for row, reason in self.overruled() if admits(reason))
         if self.reasons.any():
             rows = np.flatnonzero((self.reasons != Reason.ACCEPTED) & ~np.isin(self.reasons, but))
-            yield from map(self.rejection, rows.tolist())
+            yield from map(self.rejection, compress(rows.tolist(), map(admits, self.reasons[rows].tolist())))

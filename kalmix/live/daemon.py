@@ -74,9 +74,9 @@ class Daemon:
             if ticks or self._tidying or folder.snapshot_is_due:
                 await folder.persist(partial(self._tidy, now, (time.monotonic() - began) * _TIDYING_SHARE))
             await self._wake.wait()
-        while self._writing:
-            self._wake.clear()
-            await self._wake.wait()
+        await self._written()
+        self._publish(last=True)
+        await self._written()
         await self._sender.drain(_GOODBYE)
         await self._intake.settle()
         folder.note_progress()
@@ -110,9 +110,15 @@ class Daemon:
             self._followed_at = time.monotonic()
             loop.call_soon(self._wake.set)
 
-    def _publish(self) -> None:
+    async def _written(self) -> None:
+        while self._writing:
+            self._wake.clear()
+            await self._wake.wait()
+
+    def _publish(self, last: bool = False) -> None:
         if self._writing:
             return
+        self._processor.sum_up(time.monotonic(), last)
         if self._sinks and self._processor.ready:
             self._writing = self._folder.defers = True
             self._to_write.set()

@@ -5,6 +5,7 @@ again; that is why an input need not wait for its output's PUBACK.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
 
 from kalmix.adapters.store.journal import Entry, Kind
 from kalmix.adapters.tables import Rejection
@@ -17,6 +18,7 @@ from kalmix.errors import KalmixError
 from kalmix.live.outbox import Outbox, stored_publications
 from kalmix.live.publications import Publication, Publisher
 from kalmix.live.recording import apply
+from kalmix.live.reject_limit import RejectLimit
 
 
 class Processor:
@@ -24,6 +26,7 @@ class Processor:
         """`published` is the `seq` up to which the broker had confirmed everything before this start."""
         self.engine, self.outbox, self.published = Engine(config), Outbox(), published
         self.publisher = Publisher(self.engine)
+        self._limit = RejectLimit()
         self.ready: list[Publication] = []  # made, but not to be sent before their entries are committed
         self.watcher: Callable[[Outcome, list[Publication], list[Rejection]], None] | None = None
 
@@ -39,11 +42,15 @@ class Processor:
         for outcome in apply(self.engine, entries):
             if self.engine.seq >= published:
                 publications = publisher.publications(outcome.estimates)
-                rejections = [*outcome.rejections(but=QUIET)] if reports else []
+                rejections = [*outcome.rejections(QUIET, self._limit.admits)] if reports else []
                 self.ready += [each for each in publications if each.seq > published]
                 self.ready += map(publisher.report, rejections)
                 if self.watcher:
                     self.watcher(outcome, publications, rejections)
+
+    def sum_up(self, now: float, last: bool = False) -> None:
+        """Report how many rejections were left out. To be called often, and with `last` before a stop."""
+        self.ready += starmap(self.publisher.summary, self._limit.refill(now, last).items())
 
     def skip_used_numbers(self) -> None:
         """Another config or release may have made more estimates of the same entries."""

@@ -13,6 +13,7 @@ from kalmix.adapters.transport.topics import as_level
 from kalmix.adapters.writers.json_writer import JsonWriter
 from kalmix.core.engine import Engine
 from kalmix.engine.stream.estimates import Estimates
+from kalmix.engine.stream.reasons import Reason
 from kalmix.live.home_assistant import discovery
 
 _LONGEST_REPORT = 4096
@@ -71,3 +72,9 @@ class Publisher:
                 rejection, detail=rejection.detail[:500], place=rejection.place[:500], message=None
             ).as_json()
         return Publication(0, self._engine.config.topics.rejects, text, subject="rejection")
+
+    def summary(self, reason: Reason, left_out: int) -> Publication:
+        """In place of the reports that were over the limit. It has their fields, so that one reader serves for both."""
+        detail = f"too many to report one by one: {left_out:,} left out"
+        record = {"reason": reason.label, "detail": detail, "source": "", "message": None, "left_out": left_out}
+        return Publication(0, self._engine.config.topics.rejects, orjson.dumps(record), subject="rejection")

@@ -111,7 +111,8 @@ class Partition:
         read_at = 0.0
         while not self.leaving:
             self._wake.clear()
-            self._processor.release(now := time.monotonic())
+            self._processor.sum_up(now := time.monotonic())
+            self._processor.release(now)
             self._sender.send()
             if not self._processor.outbox.is_full and (self._position < self._known_end or now > read_at):
                 read_at = now + _UNHINTED
@@ -119,6 +120,8 @@ class Partition:
                 self._processor.release(time.monotonic())  # at once, because `_progress` sees only the outbox
             else:
                 await self._wake.wait()
+        self._processor.sum_up(now := time.monotonic(), last=True)
+        self._processor.release(now)
         await self._sender.drain(_GOODBYE)
 
     async def _keep_saving(self) -> None:
