@@ -68,12 +68,15 @@ def run(
     log_format: LogStyle = None,
 ) -> None:
     """Run the daemon: take messages from an MQTT broker and publish estimates."""
+    from kalmix.live.signals import Hangups
+
+    hangups = Hangups()  # before the slow imports, or a SIGHUP during them would end the process
     from kalmix.live import service
 
     state = state or service.default_state(config)
     refuse_overwriting(output or [], config_files(config), state, follow or [])
     _start_logging(log_format)
-    service.run(service.Options(config, broker, state, on_change, follow or [], output or [], http, tiles))
+    service.run(service.Options(config, broker, state, on_change, follow or [], output or [], http, tiles), hangups)
 
 
 def bridge(
@@ -84,10 +87,13 @@ def bridge(
     log_format: LogStyle = None,
 ) -> None:
     """Move live messages into partitioned JetStream streams, for `kalmix work`. A second bridge stands by."""
+    from kalmix.live.signals import Hangups
+
+    hangups = Hangups()  # before the slow imports, or a SIGHUP during them would end the process
     from kalmix.live.cluster import service
 
     _start_logging(log_format)
-    service.bridge(config, broker, nats, http)
+    service.bridge(config, broker, nats, http, hangups)
 
 
 def work(
@@ -102,10 +108,13 @@ def work(
     log_format: LogStyle = None,
 ) -> None:
     """Take a share of the partitions that `kalmix bridge` fills, and publish their estimates."""
+    from kalmix.live.signals import Hangups
+
+    hangups = Hangups()  # before the slow imports, or a SIGHUP during them would end the process
     from kalmix.live.cluster import service
 
     _start_logging(log_format)
-    service.work(config, broker, nats, http, tiles, on_change == "reset")
+    service.work(config, broker, nats, http, tiles, on_change == "reset", hangups)
 
 
 def export(

@@ -28,11 +28,24 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
 class NetworkSource:
     def __init__(self, name: str, feed: Feed, notes: dict[str, Any], hints: Hints) -> None:
         self.name, self._feed, self._url = f"source {name}", feed, urlsplit(feed.url)
-        # A JSON feed is routed by its labels, even if its messages have a `topic` and a `payload`.
-        self._decoder: Decoder = FORMATS[feed.format].load()(self.name, hints, True, {"captured": False})
-        self._labels = {field: getattr(feed, field) for field in ("pipeline", "sensor", "key") if getattr(feed, field)}
+        self._decoder = self._new_decoder(feed, hints)
         self._waiting: list[Entry] = []
         self._last: int | None = notes.get(self.name)  # the digest of the last body polled
+
+    def _new_decoder(self, feed: Feed, hints: Hints, state: Any = None) -> Decoder:
+        # A JSON feed is routed by its labels, even if its messages have a `topic` and a `payload`.
+        decoder: Decoder = FORMATS[feed.format].load()(self.name, hints, True, state or {"captured": False})
+        return decoder
+
+    def read_as(self, feed: Feed, hints: Hints) -> None:
+        """Go on under a new config, on the same connection. A header, or half of a message, is remembered."""
+        if not (same_format := feed.format == self._feed.format):
+            self._take(self._decoder.finish())
+        self._feed, self._decoder = feed, self._new_decoder(feed, hints, self._decoder.state if same_format else None)
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self._waiting)
 
     def cursor(self) -> Any:
         return self._last
@@ -60,7 +73,8 @@ class NetworkSource:
             return [Batch(Records([]), unreadable=[error.at(self.name)])]
 
     def _take(self, batches: Iterable[Batch]) -> None:
-        self._waiting += entries_of(batches, time.time(), self._labels, self.name)
+        labels = {field: label for field in ("pipeline", "sensor", "key") if (label := getattr(self._feed, field))}
+        self._waiting += entries_of(batches, time.time(), labels, self.name)
 
     async def listen(self, wake: Callable[[], object]) -> None:
         pause, complaint = _FIRST_PAUSE, ""

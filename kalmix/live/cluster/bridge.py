@@ -9,13 +9,12 @@ from kalmix.adapters.store.journal import Entry
 from kalmix.adapters.transport.jetstream import JetStream
 from kalmix.adapters.transport.mqtt import Broker, Delivery
 from kalmix.core.engine import Engine
-from kalmix.intake.hints import hints_for
 from kalmix.live.cluster.lease import Lease
 from kalmix.live.cluster.partitioner import Partitioner
 from kalmix.live.cluster.stream import StreamWriter
 from kalmix.live.intake import TICK, Intake
-from kalmix.live.network import NetworkSource
 from kalmix.live.recording import entries_for
+from kalmix.live.sources import Source
 from kalmix.live.tasks import every, until_one_ends
 
 
@@ -24,7 +23,9 @@ class Bridge:
 
     knows_retained = False
 
-    def __init__(self, engine: Engine, jetstream: JetStream, lease: Lease, broker: Broker) -> None:
+    def __init__(
+        self, engine: Engine, jetstream: JetStream, lease: Lease, broker: Broker, sources: Sequence[Source]
+    ) -> None:
         self._engine, self._lease, self._settings = engine, lease, engine.config.jetstream
         count, backlog = self._settings.partitions, self._settings.backlog_megabytes * 1e6
         self._streams = [StreamWriter(jetstream, index, lease.epoch, backlog / count) for index in range(count)]
@@ -36,13 +37,10 @@ class Bridge:
         self._flagged: set[int] = set()  # the packet ids of those among them that had the DUP flag
         self._new_notes: dict[str, Any] = {}
         self._committing_since: float | None = None
-        hints = hints_for(engine.config.input, [pipeline.plan for pipeline in engine.pipelines.values()])
-        sources = [NetworkSource(name, feed, self.notes, hints) for name, feed in engine.config.sources.items()]
         self.intake = Intake(engine.config, self, broker, sources)
 
     async def run(self, stopping: asyncio.Event) -> None:
         await until_one_ends(self._lease.keep(), self._serve(stopping))
-        await self._lease.release()
 
     async def _serve(self, stopping: asyncio.Event) -> None:
         await asyncio.gather(*(stream.recover() for stream in self._streams))

@@ -49,16 +49,19 @@ class Partition:
         self._unsettled: deque[tuple[Serial, int]] = deque()  # the frames that a new bridge would need, by position
         self._keep_from = 0  # a position before which none is needed
         self.leaving = False
+        self.renewing = False  # if so, it leaves the lease to a successor in this process
 
     @property
     def is_ready(self) -> bool:
         return self._lease.is_fresh and is_open(self._sender.connection)
 
-    async def run(self) -> None:
+    async def run(self) -> bool:
+        """Returns whether the lease is still held."""
         hints = await self._store.listen(f"stored.{self._index}", self._hear)
         try:
             await until_one_ends(self._lease.keep(self._progress), self._serve())
-            await self._lease.release(**self._progress())
+            await (self._lease.write if self.renewing else self._lease.release)(**self._progress())
+            return self.renewing
         finally:
             self._status.remove(self._index)
             if self._sender.connection:
