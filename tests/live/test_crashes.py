@@ -14,6 +14,8 @@ from kalmix.live.state_folder import StateFolder
 from tests.live import scenario
 from tests.live.clients import Collector, flood, outsider
 from tests.live.harness import daemon, kalmix, memory, until
+from tests.live.kills import BROKERS, Counts, through_kills
+from tests.live.rabbitmq import RABBITMQ
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and prlimit")
 
@@ -59,11 +61,20 @@ class Relay:
             await asyncio.gather(self._pump(reader, far_writer), self._pump(far_reader, writer))
 
 
-async def test_100_000_messages_through_kills_restarts_and_cuts(mosquitto, started, config, tmp_path):
+@pytest.mark.parametrize("name", BROKERS)
+async def test_each_input_counts_once_through_kills(needs_mosquitto, started, tmp_path, name):
+    """`python -m benchmarks.kills` is the long run. RabbitMQ's ids cannot tell apart events that look alike."""
+    if name == "rabbitmq" and not RABBITMQ:
+        pytest.skip("RabbitMQ is not installed")
+    counts = await through_kills(started(BROKERS[name](tmp_path)), tmp_path, 2400, 3, alike=name != "rabbitmq")
+    assert counts == Counts(sent=2400, counted=2400, doubled=0, missing=0, dropped=0)
+
+
+async def test_estimates_are_the_same_through_kills_restarts_and_cuts(mosquitto, started, config, tmp_path):
     """Half of the messages have a `message_id`. Of the others, half are events that look alike."""
-    chance, messages, heard = random.Random(1), scenario.stream(100_000, seed=1), scenario.Heard()
+    chance, messages, heard = random.Random(1), scenario.stream(10_000, seed=1), scenario.Heard()
     engine, expected = scenario.uninterrupted(load_config(config), messages)
-    faults = ["kill"] * 20 + ["broker"] * 3 + ["cut"] * 2
+    faults = ["kill"] * 2 + ["broker"] + ["cut"] * 2
     chance.shuffle(faults)
     share, relay = len(messages) // len(faults), Relay(mosquitto.port)
     async with await asyncio.start_server(relay.serve, "127.0.0.1", 0) as server:
@@ -74,7 +85,7 @@ async def test_100_000_messages_through_kills_restarts_and_cuts(mosquitto, start
             sending = asyncio.create_task(flood(mosquitto.port, messages[number * share : (number + 1) * share]))
             if fault == "cut":
                 cuts = relay.cuts
-                relay.cut_after(chance.randrange(50_000, 300_000))
+                relay.cut_after(chance.randrange(30_000, 150_000))
                 await until(lambda cuts=cuts: relay.cuts > cuts)
             else:
                 moment = (number + chance.uniform(0, 0.8)) * len(expected) / len(faults)
