@@ -31,7 +31,8 @@ class Status:
 
     @property
     def losses(self) -> list[str]:
-        return self.intake.losses.in_words() if self.intake else []
+        refusals = [f"The broker would not take {self.refused:,} publications; the log says why."] * bool(self.refused)
+        return (self.intake.losses.in_words() if self.intake else []) + refusals
 
     @property
     def refused(self) -> int:

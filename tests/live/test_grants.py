@@ -110,6 +110,14 @@ async def test_so_do_the_will_and_the_status(limited, tmp_path, setting, version
     assert ("grants no retained" in caplog.text) == ("retain" in setting)
 
 
+async def test_what_is_set_aside_is_shown(limited, tmp_path):
+    port = limited("message_size_limit 400").port
+    async with outsider(port) as outside, serving(COIN, Broker("127.0.0.1", port, "5"), tmp_path) as service:
+        await outside.send("kalmix/in/coin", {"key": "k" * 250, "value": 1})
+        await until(lambda: service.status.refused, 10)
+        assert "would not take 1 " in service.status.losses[0]
+
+
 @either_version
 async def test_a_forbidden_topic_costs_the_others_nothing(version):
     publications = [estimate(seq, topic="secret" if seq % 10 == 0 else "open") for seq in range(1, 51)]
