@@ -148,6 +148,11 @@ class Connection(asyncio.Protocol):
         client.on_subscribe = client.on_unsubscribe = lambda c, u, mid, reasons, p: self._reply(mid, reasons)
         client.on_disconnect = lambda *_: self.abort()  # closing would wait to write to a peer that may be dead
 
+    @property
+    def gives_reasons(self) -> bool:
+        """Whether the protocol lets the broker say that it refuses a publication."""
+        return self._client.protocol == paho.MQTTv5
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
 

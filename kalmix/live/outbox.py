@@ -18,6 +18,7 @@ class Outbox:
     def __init__(self) -> None:
         self.waiting: deque[Publication] = deque()
         self.in_flight: dict[int, list[Publication]] = {}  # by packet id
+        self.has_batches = False  # whether any publication so far may share a packet
         self._sent = 0
         self._held: dict[tuple[str, bytes], Publication] = {}  # each key's newest, until its interval is over
         self._quiet_until: dict[float, OrderedDict[tuple[str, bytes], float]] = {}  # by interval, soonest first
@@ -31,6 +32,7 @@ class Outbox:
         return len(self) >= _MOST_UNCONFIRMED
 
     def add(self, new: Sequence[Publication], now: float) -> None:
+        self.has_batches = self.has_batches or any(publication.batch for publication in new)
         for publication in new:
             if publication.interval:
                 # Keys may share a topic, so the key is taken from the payload, where it comes just before `seq`.

@@ -24,6 +24,7 @@ class Refusals:
 
     def __init__(self) -> None:
         self.largest_batch, self.form = _LARGEST_BATCH, FORMS[0]
+        self.is_measured = False  # whether `largest_batch` has been checked by an echo
         self._proven = Form(0, retain=False)  # the most that the broker has been seen to take
         self._on_trial: Form | None = None
         self._strikes = 0

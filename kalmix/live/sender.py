@@ -8,10 +8,12 @@ from collections.abc import Callable
 
 from kalmix.adapters.transport.mqtt import Broker, Connection, Form, connect, is_open
 from kalmix.adapters.transport.packets import FIRST_REFUSAL, TEMPORARY, TOO_LARGE, reason_in_words
+from kalmix.live.echo import largest_payload
 from kalmix.live.link import stay_connected
 from kalmix.live.outbox import Outbox, payload_of
 from kalmix.live.publications import Publication
 from kalmix.live.refusals import Refusals
+from kalmix.live.tasks import until_one_ends
 
 log = logging.getLogger("kalmix")
 
@@ -24,7 +26,7 @@ class Sender:
         self._outbox, self._on_room, self._may_send = outbox, on_room, may_send
         self.connection: Connection | None = None
         self.refused = 0  # publications that were set aside
-        self._refusals = Refusals()
+        self._refusals, self._needs_measuring = Refusals(), asyncio.Event()
         self._window = math.inf  # packets; after a hang-up it starts at one, so that a culprit ends up alone
         self._alone: tuple[int, Form] | None = None  # the packet id and form of a packet on trial
         self._deferred = 0  # packets in flight that the broker has answered, and that are to be sent again
@@ -52,7 +54,16 @@ class Sender:
             self.send()
             return connection
 
-        await stay_connected(broker, role, open_one)
+        await until_one_ends(stay_connected(broker, role, open_one), self._keep_measuring(broker))
+
+    async def _keep_measuring(self, broker: Broker) -> None:
+        while await self._needs_measuring.wait():
+            refusals, connection = self._refusals, self.connection
+            largest = await largest_payload(broker, refusals.largest_batch)
+            if is_open(connection):  # or an outage may have spoilt it
+                refusals.largest_batch, refusals.is_measured = largest, True
+            self._needs_measuring.clear()
+            self.send()
 
     def _judge(self, ended: Connection) -> None:
         """Once the broker is known to be there still."""
@@ -85,6 +96,9 @@ class Sender:
         if connection.confirmed:
             self._take_answers(connection)
         if outbox.waiting and is_open(connection) and not self._deferred:
+            if outbox.has_batches and not (connection.gives_reasons or self._refusals.is_measured):
+                self._needs_measuring.set()
+                return
             largest = min(connection.largest, self._refusals.largest_batch)
             while groups := outbox.take(int(min(connection.window, self._window)) - len(outbox.in_flight), largest):
                 for group in groups:

@@ -87,6 +87,21 @@ async def test_batches_are_split_and_only_what_cannot_fit_is_set_aside(limited, 
     assert "refused to publish" in caplog.text
 
 
+async def test_batches_fit_a_broker_that_would_drop_them_in_silence(limited):
+    port = limited("message_size_limit 10240").port
+    async with outsider(port) as outside:
+        assert await send_all(port, "3.1.1", [estimate(seq, batch=100) for seq in range(1, 1001)]) == 0
+        await until(lambda: seqs(outside.on("#")) == [*range(1, 1001)], 10)
+    assert len(outside.on("#")) < 50
+
+
+@either_version
+async def test_batches_are_split_where_no_echo_comes(version):
+    async with mock_broker(lambda flags, topic, payload: HANG_UP if len(payload) > 10_240 else 0) as broker:
+        assert await send_all(broker.port, version, [estimate(seq, batch=100) for seq in range(1, 301)]) == 0
+    assert seqs(payload for _, topic, payload in broker.taken if "/out/" in topic) == [*range(1, 301)]
+
+
 @either_version
 @pytest.mark.parametrize("setting", ["retain_available false", "max_qos 0"])
 async def test_estimates_go_in_the_form_that_the_broker_takes(limited, setting, version):
