@@ -20,4 +20,4 @@ def is_exact(name: str) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not all([is_exact(name) for name in sys.argv[1:] or BROKERS]))
+    sys.exit(sum(not is_exact(name) for name in sys.argv[1:] or BROKERS))
