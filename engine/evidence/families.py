@@ -56,9 +56,10 @@ def posterior(table: Family, prior: Array[float], tally: Array[float], at: int, 
             p[to + i] = prior[i] + tally[at + i]
         return
     n, deviation, kappa = tally[at], tally[at + 1] - prior[0], prior[1] + tally[at]
-    p[to] = tally[at + 1] - deviation * (prior[1] / kappa) if n > 0.0 else prior[0]
+    share = prior[1] / kappa if prior[1] > 0.0 else 0.0  # kappa is 0 once all the data under a flat prior have faded
+    p[to] = prior[0] if share == 1.0 else tally[at + 1] - deviation * share
     p[to + 1], p[to + 2] = kappa, prior[2] + 0.5 * n
-    p[to + 3] = prior[3] + 0.5 * (tally[at + 2] + deviation * deviation * prior[1] * n / kappa)
+    p[to + 3] = prior[3] + 0.5 * (tally[at + 2] + deviation * deviation * share * n)
 
 
 @routine

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kalmix.engine.compiled.jit import Direct, inline, kernel
 from kalmix.engine.compiled.struct import Array, Memory, Rows, Struct, sized
 from kalmix.engine.stream.estimator import Floats
-from kalmix.engine.stream.reasons import Reason
+from kalmix.engine.stream.reasons import SPENDING, Reason
 
 ANY_SENSOR = -1
 UNKNOWN = -2  # a sensor or a key that cannot be read
@@ -187,7 +187,7 @@ def is_new(inbox: Batch, row: int) -> bool:
     message = inbox.messages[row]
     if message.twin:
         twin = inbox.messages[row - message.twin].reason
-        if twin == Reason.ACCEPTED or twin == Reason.DUPLICATE or twin == Reason.ELSEWHERE:
+        if twin in SPENDING:
             message.reason = Reason.DUPLICATE.value
     return message.reason == Reason.ACCEPTED
 

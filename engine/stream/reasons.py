@@ -25,6 +25,7 @@ class Reason(IntEnum):
     IGNORED = 18
     UNEQUAL_ARRAYS = 19
     ELSEWHERE = 20  # its key belongs to another partition
+    FAULT = 21  # the estimator's arithmetic broke down on it
 
     @property
     def label(self) -> str:
@@ -32,3 +33,5 @@ class Reason(IntEnum):
 
 
 QUIET = (Reason.DUPLICATE, Reason.IGNORED, Reason.ELSEWHERE)  # nothing is wrong with these, so they are only counted
+# These use up a `message_id`. So does a fault, which may come to light only after a later message has been looked at.
+SPENDING = (Reason.ACCEPTED.value, Reason.DUPLICATE.value, Reason.ELSEWHERE.value, Reason.FAULT.value)

@@ -187,7 +187,9 @@ def advance(bank: Bank, table: TrackTable, inbox: Batch, first: int, stop: int, 
         _expire(bank, table, inbox, True, 0)
     for row in range(first, stop):
         if is_new(inbox, row):
-            inbox.messages[row].reason = _take(bank, table, inbox, row).value
+            reason = _take(bank, table, inbox, row)
+            if reason != Reason.ACCEPTED:  # the step may have marked a fault already
+                inbox.messages[row].reason = reason.value
             if inbox.messages[row].is_scan or table.timing.clock.elapsed > table.timing.wake_at:
                 stop = row + 1
                 break

@@ -11,6 +11,7 @@ from kalmix.engine.compiled.vectors import load
 from kalmix.engine.stream.estimator import SLOT
 from kalmix.engine.stream.history import NONE
 from kalmix.engine.stream.inbox import Batch
+from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.silence import NO_SLOT
 from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.filter import imm
@@ -21,7 +22,7 @@ from kalmix.engine.tracking.management.life import CONFIRMING_HITS, begin_life, 
 from kalmix.engine.tracking.models.readings import clear, has, read_measurement
 from kalmix.engine.tracking.report import report
 from kalmix.engine.tracking.spec import READINGS, Earth
-from kalmix.engine.tracking.table import WINDOW, State, TrackTable
+from kalmix.engine.tracking.table import WINDOW, Job, State, TrackTable
 
 _HEADER_WORDS = State.dtype().itemsize // 8
 
@@ -139,7 +140,14 @@ def _keep(bank: Bank, table: TrackTable, lane: int, state: State) -> None:
                 bank.modes[m].predicted[axis, lane] -= state.position[axis]
             state.position[axis] = 0.0
     imm.pack(bank, lane, state.numbers)
-    assert_finite(state.numbers, 0, len(bank.packed))
+
+
+@inline
+def _set_aside(table: TrackTable, inbox: Batch, job: Job, state: State) -> None:
+    """The track's numbers have broken down, so it starts afresh from the next message."""
+    state.hits = state.window = state.failures = 0
+    if job.estimate >= 0 and job.node != NONE:
+        inbox.messages[job.row].reason = Reason.FAULT.value
 
 
 @routine
@@ -162,9 +170,12 @@ def step(bank: Bank, table: TrackTable, inbox: Batch) -> None:
             state.window = min(state.window + 1, WINDOW)
             state.misses = state.misses << 1 & (1 << WINDOW) - 1
     imm.combine(bank)
+    checksum = imm.checksum(bank)
     for lane in range(lanes):
         job = table.jobs[lane]
         state = table.states[job.target]
+        if state.hits and not math.isfinite(checksum[lane]) and not table.request_count:
+            _set_aside(table, inbox, job, state)
         if state.hits == 0:
             if job.estimate >= 0:
                 table.estimates[job.estimate][SLOT], table.unstarted = NO_SLOT, 1
@@ -180,3 +191,4 @@ def step(bank: Bank, table: TrackTable, inbox: Batch) -> None:
                 for word in range(table.copies_state):
                     copy[table.width + MISFIT_COLUMNS + word] = as_floats(state)[word]
         _keep(bank, table, lane, state)
+        assert_finite(state.numbers, 0, 0 if table.request_count else len(bank.packed))

@@ -8,7 +8,8 @@ from kalmix.config.base import SensorBase, Template
 from kalmix.config.section import EntryError, Positive, Section, require_known
 
 Metres = Annotated[float, Field(ge=-1e12, le=1e12)]
-Sigma = Annotated[float, Field(ge=1e-15, le=1e12)]
+LEAST_SIGMA = 1e-15
+Sigma = Annotated[float, Field(ge=LEAST_SIGMA, le=1e12)]
 
 SIGMAS = {
     "position": ("x", "y", "z", "vx", "vy", "vz"),

@@ -116,7 +116,7 @@ class FastPath:
             return None
         self._pack(self._inbox.open_one(), 0, *form.spread((*cells, math.nan, 0, slot, sensor)))
         self._inbox.screen()
-        return pipeline.estimator.feed(pipeline.keys)
+        return pipeline.estimate()
 
     def plain_estimate(self, numbers: Floats, seq: int) -> Record | None:
         """If the message was accepted, and its one estimate raises no event."""

@@ -1,5 +1,6 @@
 """One pipeline: its keys, its estimator, and the reading of messages into it."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from kalmix.adapters.tables import Batch, Cells, Records
 from kalmix.config.base import PipelineBase
 from kalmix.core.partitioning import ScannedError
+from kalmix.engine.compiled.pointers import CHECKED
 from kalmix.engine.stream.estimates import Estimates
 from kalmix.engine.stream.estimator import ROW, SLOT, Floats, Layout, Snapshot
 from kalmix.engine.stream.inbox import ANY_SENSOR, FOREIGN
@@ -24,6 +26,8 @@ from kalmix.intake.scans import holds_a_scan, read_scans
 from kalmix.intake.view import View
 from kalmix.kinds import build
 from kalmix.kinds.decisions import decisions_for
+
+log = logging.getLogger("kalmix")
 
 type Address = tuple[int, str]  # the sensor and the key that a topic implies
 
@@ -45,6 +49,7 @@ class Pipeline:
         self._ids = MessageIds(config.id_horizon)
         self._clock_biases = np.array([getattr(each, "bias", {}).get("time", 0.0) for each in config.sensors.values()])
         self.is_split = self.is_elsewhere = False  # by key among partitions; or whole, in another
+        self._faults = 0
         self.lag = math.nan  # the last live message's arrival less its own time
         self._names = {field: config.source(field)[0] for field in ("key", "sensor", "message_id")}
         # The sensors that have a name of their own for one of these fields.
@@ -141,12 +146,34 @@ class Pipeline:
             messages["reason"] = Reason.ELSEWHERE
         ids = self._texts(table, "message_id", sensors)
         marked = [] if ids is None else self._ids.mark(messages, self._key_names(messages["slot"], keys), ids)
-        estimates = self.collect(self.estimator.feed(self.keys))
+        estimates = self.collect(self.estimate())
         self._ids.spend(messages, marked)
         return estimates, messages
 
+    def estimate(self) -> Floats:
+        """The estimator's answer to the screened inbox."""
+        try:
+            return self.estimator.feed(self.keys)
+        except Exception as error:
+            reasons = self.plan.inbox.open(self.plan.inbox.count)["reason"]
+            reasons[reasons == Reason.ACCEPTED] = Reason.FAULT
+            return self._outlive(error)
+
     def tick(self, seconds: float, now: float) -> Estimates:
-        return self.collect(self.estimator.tick(seconds, now))
+        try:
+            numbers = self.estimator.tick(seconds, now)
+        except Exception as error:
+            numbers = self._outlive(error)
+        return self.collect(numbers)
+
+    def _outlive(self, error: Exception) -> Floats:
+        """The last resort, for a fault that an estimator did not foresee. A restart would only meet it again."""
+        if CHECKED:
+            raise error
+        self._faults += 1
+        if self._faults.bit_count() == 1:  # ever more rarely
+            log.error("an estimator failed", exc_info=error, extra={"pipeline": self.name, "count": self._faults})
+        return np.empty((0, self.decisions.given_width))
 
     def reset(self, key: str) -> list[Estimates]:
         if key not in self.keys:
@@ -188,12 +215,12 @@ class Pipeline:
         numbers = self.estimator.restate()
         return self.collect(numbers[np.argsort(self.keys.names[numbers[:, SLOT].astype(np.intp)])])
 
-    def no_estimates(self) -> Estimates:
-        return self.collect(np.empty((0, self.decisions.given_width)))
-
     def _block(self, layout: Layout, numbers: Floats) -> Estimates:
         keys, rows = self.keys.names.take(numbers[:, SLOT].astype(np.intp)), numbers[:, ROW].astype(np.int64)
         return Estimates(self.name, layout, numbers, keys, rows, seq=rows)  # the engine numbers them
+
+    def no_estimates(self) -> Estimates:
+        return self.collect(np.empty((0, self.decisions.given_width)))
 
     def collect(self, numbers: Floats) -> Estimates:
         numbers, events = self.decisions.decide(numbers, self.keys.slots)

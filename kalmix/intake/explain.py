@@ -82,5 +82,7 @@ def explain(plan: Plan, reason: Reason, record: Record, sensor: int, culprit: in
             return f"more than `lateness` ({config.lateness:g} s) behind the newest time of its key"
         case Reason.CLOCK_AHEAD:
             return "its time is far ahead of the other messages; check the sensor's clock"
+        case Reason.FAULT:
+            return "the estimator's arithmetic broke down on it; look for an extreme value in it, or just before it"
         case _:
             return f"the pipeline already holds `max_keys` ({config.max_keys}) keys"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Cells
-from kalmix.engine.stream.reasons import Reason
+from kalmix.engine.stream.reasons import SPENDING, Reason
 from kalmix.engine.stream.stored import Snapshot, text_column, texts_in
 from kalmix.intake.cells import as_text
 from kalmix.intake.keys import LONGEST_KEY
@@ -47,9 +47,8 @@ class MessageIds:
 
     def spend(self, messages: NDArray[Any], marked: Marked) -> None:
         reasons, seen = messages["reason"].tolist() if marked else [], self._seen
-        counted = (Reason.ACCEPTED.value, Reason.DUPLICATE.value, Reason.ELSEWHERE.value)
         for row, name, turn in marked:
-            if reasons[row] in counted:
+            if reasons[row] in SPENDING:
                 seen[name] = turn
                 seen.move_to_end(name)
         while len(seen) > self._horizon:

@@ -41,9 +41,8 @@ def column_for(config: PipelineBase, field: str, sensor: str | None, reader: Rea
     if isinstance(reader, NumberReader):
         scale = source.scale * (units_of(field)[source.unit] if source.unit else 1.0)
         bias = 0.0 if field == "time" else getattr(config.sensors.get(sensor or ""), "bias", {}).get(field, 0.0)
-        reader = replace(
-            reader, scale=scale, bias=bias, missing=tuple(source.missing), anticlockwise=source.anticlockwise
-        )
+        missing = (*reader.missing, *source.missing)
+        reader = replace(reader, scale=scale, bias=bias, missing=missing, anticlockwise=source.anticlockwise)
     return Column(f"{name}{part}", reader, source.date)
 
 

@@ -3,7 +3,7 @@
 import math
 from itertools import combinations_with_replacement
 
-from kalmix.config.sensors import SIGMAS, Place, TrackSensor
+from kalmix.config.sensors import LEAST_SIGMA, SIGMAS, Place, TrackSensor
 from kalmix.config.track import TrackPipeline
 from kalmix.engine.switching import Switching
 from kalmix.engine.tracking import spec
@@ -11,11 +11,12 @@ from kalmix.engine.tracking.geodesy import site_position
 from kalmix.engine.tracking.spec import Earth, Point
 from kalmix.engine.tracking.tracker import Tracker
 from kalmix.engine.tracking.waveforms import LIGHT
-from kalmix.intake.cells import BAD, WordReader
+from kalmix.intake.cells import BAD, NumberReader, WordReader
 from kalmix.intake.plan import Plan, Quantity
 
 _DEGREE = math.pi / 180
 _FAR, _FAST = 1e12, LIGHT
+_SIGMA = NumberReader(missing=(0.0,))  # devices send 0 when they do not know their accuracy
 _DEFAULT_DURATION = 30.0
 _DEFAULT_TURN_NOISE = 1.0
 _NOISE_REACH = 6.0  # sigmas by which noise may carry a reading past what is possible
@@ -101,7 +102,8 @@ def _sensor(config: TrackPipeline, own_name: str, sensor: TrackSensor) -> tuple[
             if library and code == spec.RANGE:  # its noise is mostly the waveform's
                 slack = _FAR
             if f"sigma_{sigma_name}" in named:
-                quantities.append(Quantity(f"sigma_{sigma_name}", spec.SIGMA + code, 0.0, _FAR, is_reading=False))
+                own = Quantity(f"sigma_{sigma_name}", spec.SIGMA + code, LEAST_SIGMA, _FAR, _SIGMA, is_reading=False)
+                quantities.append(own)
                 scales.append(1.0 if sigma_name == "horizontal" else scale)
                 sigmas.append(0.0)
             quantities.append(Quantity(name, code, low - slack, high + (slack if code != spec.RANGE else 0.0)))
@@ -113,7 +115,8 @@ def _sensor(config: TrackPipeline, own_name: str, sensor: TrackSensor) -> tuple[
     has_covariance = "covariance" in named and not polar
     for index, (i, j) in enumerate(combinations_with_replacement(range(3), 2)):
         if has_covariance and j < config.dimensions:
-            entry = Quantity("covariance", spec.COVARIANCE + index, -_FAR, _FAR, is_reading=False, part=f".{i}.{j}")
+            low = LEAST_SIGMA**2 if i == j else -_FAR
+            entry = Quantity("covariance", spec.COVARIANCE + index, low, _FAR, is_reading=False, part=f".{i}.{j}")
             quantities.append(entry)
     for axis, name in enumerate("xyz"[: config.dimensions] if polar or sensor.max_range else ""):
         quantities.append(Quantity(f"sensor_{name}", spec.SENSOR_X + axis, -_FAR, _FAR, is_reading=False))

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,18 @@ class Scanner:
             return []
         if unlabelled.is_late(time):  # the posterior had followed a wild clock
             found.append(unlabelled.end(keys))
-        template = message["values"].copy()
+        try:
+            with np.errstate(all="ignore"):
+                found.extend(self._associate(message, values, digest, keys))  # it keeps what came before a fault
+        except ArithmeticError, ValueError:  # as SciPy and NumPy's solvers raise
+            message["reason"] = Reason.FAULT
+            # If no scan has gone through for so long, the fault may lie in the belief, whose tracks are lost anyway.
+            if time - unlabelled.posterior.time > existence.patience(unlabelled.posterior, self._spec):
+                found.append(unlabelled.forget_all())
+        return found
+
+    def _associate(self, message: Any, values: Floats, digest: float, keys: Slots) -> Iterator[Floats]:
+        unlabelled, time, template = self.unlabelled, float(message["time"]), message["values"].copy()
         values = np.where(np.isnan(values) & self._aside.is_context, template, values)
         for sensor in range(message["sensor"], message["sensor_stop"]):
             unlabelled.serial += 1
@@ -72,10 +83,9 @@ class Scanner:
             slots, keyed = self._keyed()
             if len(slots):
                 scan, owners, taken = share_out(unlabelled.workspace, self._spec, unlabelled.posterior, scan, keyed)
-                found.append(self._give(message, sensor, slots[owners], values[taken]))
-            found.append(unlabelled.take(scan, keys))
+                yield self._give(message, sensor, slots[owners], values[taken])
+            yield unlabelled.take(scan, keys)
         self._table["timing"]["wake_at"] = self._table["timing"]["clock"]["elapsed"] + self._patience()
-        return found
 
     def _patience(self) -> float:
         """Until the scans' pace is known, as long as a keyed track would coast."""

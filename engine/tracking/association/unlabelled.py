@@ -1,5 +1,6 @@
 """The unlabelled tracks over time: late scans put in their place, and what has been published under which key."""
 
+import math
 from bisect import bisect_right
 from dataclasses import replace
 
@@ -45,17 +46,35 @@ class Unlabelled:
         return any((scan.time, scan.sensor, scan.digest) == (time, sensor, digest) for scan in self._scans)
 
     def take(self, scan: Scan, keys: Slots) -> Floats:
+        """If it raises, nothing has changed."""
+        before = self._scans.copy(), self._posteriors.copy()
+        try:
+            return self._publish(self._insert(scan), keys)
+        except Exception:
+            self._scans, self._posteriors = before
+            raise
+
+    def _insert(self, scan: Scan) -> Floats:
+        """Returns the ids of the tracks that it updated."""
         at = bisect_right([earlier.time for earlier in self._scans], scan.time)
         self._scans.insert(at, scan)
         del self._posteriors[at + 1 :]
         changed = np.zeros(0)
         for later in self._scans[at:]:
             self._posteriors.append(existence.advance(self.workspace, self._spec, self.posterior, later))
+            if not math.isfinite(self.posterior.states["numbers"].sum() + self.posterior.tracks["odds"].sum()):
+                raise FloatingPointError("a track is no longer finite")
             if later is scan:
                 changed = self.posterior.tracks["id"][~np.isnan(self.posterior.tracks["nis"])]
         while self._scans[0].time < self.posterior.time - self._spec.lateness or len(self._scans) > _MOST_SCANS:
             del self._scans[0], self._posteriors[0]
-        return self._publish(changed, keys)
+        return changed
+
+    def forget_all(self) -> Floats:
+        """The tracks, and what was learned of the sensors."""
+        ended = self.end(None)
+        self._posteriors = [self._empty]
+        return ended
 
     def end(self, keys: Slots | None, slot: int | None = None, silent_for: float = 0.0) -> Floats:
         """Drop one track, or all of them and what was learned of time."""

@@ -1,5 +1,7 @@
 """The IMM-EKF (Nguyen and Dogancay 2020, section 2.4.3), on a bank that holds one track in each lane."""
 
+import math
+
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import WIDTH, Lanes, Number, anywhere, every_lane, where, with_lane
 from kalmix.engine.compiled.memory import lanes_from, local_like, transpose
@@ -143,6 +145,15 @@ def combine(bank: Bank) -> None:
     for m in range(len(bank.modes)):
         bank.modes[m].weight = bank.modes[m].mu
     _match(bank, bank.x, bank.P, 0, 2 * len(bank.axes))
+
+
+@inline
+def checksum(bank: Bank) -> Number:
+    """A sum over the combined estimate, which is finite only if all of that is, and no variance is negative."""
+    found = every_lane(0.0)
+    for i in range(2 * len(bank.axes)):
+        found += where(bank.P[i, i] >= 0.0, bank.x[i] + bank.P[i, i], math.nan)
+    return found
 
 
 @inline
