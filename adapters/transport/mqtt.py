@@ -20,7 +20,8 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from kalmix.adapters.formats.payloads import MOST_BYTES
+from kalmix.adapters.transport.framing import Delivery as Delivery
+from kalmix.adapters.transport.framing import Packets
 from kalmix.adapters.transport.packets import TEMPORARY, Client
 
 WINDOW = 1000  # unacknowledged publications
@@ -88,14 +89,6 @@ class Broker:
         return f"{scheme}://{host}:{self.port}{(self.path or '').partition('?')[0]}"
 
 
-class Delivery(NamedTuple):
-    topic: str
-    payload: bytes
-    packet_id: int  # 0 at QoS 0
-    duplicate: bool
-    retained: bool
-
-
 class _MemorySocket:
     def __init__(self) -> None:
         self.incoming = io.BytesIO()
@@ -136,12 +129,11 @@ class Connection(asyncio.Protocol):
         self._pings: deque[list[int]] = deque()
         self._ping_every = _PING_EVERY
         self._client, self._on_change, self._socket = client, on_change, _MemorySocket()
-        self._waiting_bytes = 0
+        self._packets, self._waiting_bytes = Packets(client.protocol == paho.MQTTv5), 0
         self._replies: dict[int | None, asyncio.Future[Any]] = {}
         client._create_socket = lambda: self._socket  # type: ignore[method-assign, assignment, return-value]
         client.max_inflight_messages_set(0)  # the caller keeps to `window`; paho's own limit is quadratic
         client.on_socket_register_write = lambda *_: None  # or paho writes after every packet
-        client.on_message = self._receive
         client.on_puback = lambda packet_id, reason: self.confirmed.append((packet_id, reason))
         client.on_pingresp = self._hear_ping
         client.on_connect = lambda c, u, flags, reason, properties: self._reply(None, (flags, reason, properties))
@@ -165,9 +157,17 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._silent_pulses = 0
-        incoming = self._socket.incoming = io.BytesIO(data)
-        while incoming.tell() < len(data) and not self._client.loop_read():
-            pass
+        try:
+            for packet in self._packets.read(data):
+                if isinstance(packet, Delivery):
+                    self._waiting_bytes += len(packet.payload)
+                    self.deliveries.append(packet)
+                else:
+                    incoming = self._socket.incoming = io.BytesIO(packet)
+                    while incoming.tell() < len(packet) and not self._client.loop_read():
+                        pass
+        except ValueError:
+            self.abort()
         if self._is_full():
             self._transport.pause_reading()  # QoS 0 has no window, so TCP has to push back
         self._on_change()
@@ -202,12 +202,6 @@ class Connection(asyncio.Protocol):
     def _hear_ping(self) -> None:
         if self._pings:
             self.confirmed += [(packet_id, 0) for packet_id in self._pings.popleft()]
-
-    def _receive(self, client: Any, _: Any, message: paho.MQTTMessage) -> None:
-        payload = bytes(message.payload[: MOST_BYTES + 1])
-        self._waiting_bytes += len(payload)
-        topic = message._topic.decode(errors="replace")  # not every broker checks it
-        self.deliveries.append(Delivery(topic, payload, message.mid, message.dup, message.retain))
 
     def _reply(self, packet_id: int | None, answer: Any) -> None:
         if (reply := self._replies.pop(packet_id, None)) and not reply.done():

@@ -37,11 +37,8 @@ class Client(paho.Client):
             if (packet_id := int.from_bytes(packet[:2])) in self._out_messages:
                 self.on_puback(packet_id, packet[2] if len(packet) > 2 else 0)
             del packet[2:]
-        elif self._protocol == paho.MQTTv5:
-            if kind == paho.PUBLISH:  # the properties follow the topic, and the packet id if there is one
-                _drop_properties(packet, 2 + int.from_bytes(packet[:2]) + (2 if command & 0x06 else 0))
-            elif kind in (paho.SUBACK, paho.UNSUBACK):
-                _drop_properties(packet, 2)
+        elif self._protocol == paho.MQTTv5 and kind in (paho.SUBACK, paho.UNSUBACK):
+            _drop_properties(packet, 2)
         return super()._packet_handle()
 
 

@@ -8,6 +8,7 @@ import tomllib
 from contextlib import closing
 
 import pytest
+from playwright.async_api import expect
 
 from kalmix.adapters.transport.mqtt import Broker, Delivery
 from kalmix.config import parse_config
@@ -16,8 +17,11 @@ from kalmix.live.losses import Losses
 from kalmix.live.state_folder import StateFolder
 from tests.live import scenario
 from tests.live.clients import flood
+from tests.live.cluster.servers import NATS, deployment
 from tests.live.harness import StockMosquitto, daemon, until
 from tests.live.operating import COINS, coins, endpoint, logged, metrics
+from tests.view.browser import browser_page
+from tests.view.test_page import needs_chromium
 
 HEAD = ("kalmix/in/coin", b"1")
 
@@ -108,6 +112,32 @@ async def test_what_a_stock_broker_loses_in_an_outage_is_reported(needs_mosquitt
     broker.start()
     await logged(process, "persistence true")
     assert metrics(url)["kalmix_sessions_lost_total"] == 1
+
+
+@needs_chromium
+async def test_the_page_names_the_setting_to_change(needs_mosquitto, started, tmp_path):
+    broker = started(StockMosquitto(tmp_path))
+    process = started(daemon(tmp_path, coins(tmp_path), broker.url, "--http", "127.0.0.1:0"))
+    await logged(process, '"connected"', 2)
+    async with browser_page() as (page, errors):
+        await page.goto(await endpoint(process))
+        broker.kill()
+        broker.start()
+        await logged(process, "lost our session")
+        await page.get_by_role("button", name="Health").click()
+        await expect(page.locator("#health")).to_contain_text("persistence true")
+        assert errors == []
+
+
+@pytest.mark.skipif(not NATS, reason="nats-server is not installed")
+async def test_the_bridge_takes_a_burst(needs_mosquitto, tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.live.cluster.servers.Mosquitto", lambda folder, _: StockMosquitto(folder))
+    with deployment(tmp_path, COINS + "[jetstream]\npartitions = 2\n") as system:
+        url = await endpoint(system.start("bridge", "--http", "0"))
+        await until(lambda: metrics(url)["kalmix_ready"])
+        await flood(system.broker.port, [HEAD] * 20_000)
+        await until(lambda: metrics(url)["kalmix_stored_total"] == 20_000, 60)
+        assert metrics(url)["kalmix_broker_dropped_total"] == 0
 
 
 @pytest.mark.parametrize(
