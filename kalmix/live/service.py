@@ -155,8 +155,9 @@ class _Service:
             new = await self._reloader.next_setup(setup)
         finally:
             proving.cancel()
+        # A daemon that cannot write would lose what it holds if it stopped.
         until = time.monotonic() + _CATCHING_UP
-        while store.backlog and time.monotonic() < until:  # noqa: ASYNC110
+        while store.trouble or (store.backlog and time.monotonic() < until):  # noqa: ASYNC110
             await asyncio.sleep(POLL)
         self._next = new.engine.config, new.broker
         self._last_good = self._last_good or (setup.engine.config, setup.broker)
