@@ -15,7 +15,7 @@ BrokerUrl = Annotated[
     Option(
         metavar="URL",
         envvar="KALMIX_BROKER",
-        help="mqtt[s]://HOST[:PORT] or ws[s]://HOST[:PORT][/PATH]; for `run`, also none.",
+        help="mqtt://HOST[:PORT], mqtts://, or ws:// or wss:// with a path; for `run`, also none.",
     ),
 ]
 NatsUrls = Annotated[str, Option(metavar="URL,...", envvar="KALMIX_NATS", help="The NATS servers.")]
