@@ -14,6 +14,7 @@ from kalmix import Engine
 from kalmix.adapters.store.journal import Kind, entry
 from kalmix.adapters.transport.embedded_broker import free_port
 from kalmix.adapters.transport.jetstream import JetStream
+from kalmix.config import load_config
 from kalmix.errors import KalmixError
 from kalmix.live.cluster import frames
 from kalmix.live.cluster.lease import Lease, LeaseLostError
@@ -81,6 +82,40 @@ async def test_nothing_is_lost_or_counted_twice_whatever_dies(tmp_path):
         assert (second.stop(), standby.stop()) == (0, 0)
         await collector.close()
     assert by_key(heard.lines()) == by_key(expected)
+
+
+async def test_a_new_bridge_knows_the_repeats_that_rabbitmq_has_renumbered(rabbitmq, tmp_path):
+    messages = [(f"kalmix/in/coin/k{at % 7}", b'{"value":1,"n":%d}' % at) for at in range(3000)]
+    with deployment(tmp_path, COINS + SETTINGS) as system:
+        system.broker = rabbitmq
+        async with outsider(rabbitmq.port) as outside:
+            bridge = system.start("bridge")
+            await outside.status(b"online")
+        store = await JetStream.connect(system.urls, load_config(system.config).jetstream.name)
+        found = [[] for _ in range(4)]
+
+        async def stored(until_has):
+            while True:
+                for index, own in enumerate(found):
+                    own += [
+                        frames.unpacked(await store.fetch(index, at)) for at in (await store.extent(index))[len(own) :]
+                    ]
+                payloads = [each.payload for own in found for frame in frames.in_force(own) for each in frame.entries]
+                if until_has in payloads:
+                    return [*filter(None, payloads)]
+                await asyncio.sleep(0.05)
+
+        async with asyncio.timeout(120):
+            for start in range(0, len(messages), 1000):
+                feeding = asyncio.create_task(flood(rabbitmq.port, messages[start : start + 1000]))
+                await stored(messages[start + 50][1])
+                bridge.kill()
+                bridge = system.start("bridge")
+                await feeding
+            await stored(messages[-1][1])
+            assert bridge.stop() == 0
+            assert sorted(await stored(messages[-1][1])) == sorted(payload for _, payload in messages)
+        await store.close()
 
 
 async def test_a_deployment_through_stops_and_changes_of_config(tmp_path):
