@@ -93,6 +93,22 @@ async def test_a_burst_is_stored_while_the_output_is_blocked(needs_mosquitto, st
     assert not service.status.losses
 
 
+async def test_a_full_outbox_leaves_input_in_the_journal_up_to_its_limit(needs_mosquitto, started, tmp_path):
+    broker, config = started(StockMosquitto(tmp_path)), parsed(COINS + "[journal]\nmax_megabytes = 0.2")
+    with closing(StateFolder(config, tmp_path / "state", time.time())) as store:
+        service = Daemon(store, Broker("127.0.0.1", broker.port))
+        service._sender._may_send = lambda: False
+        async with asyncio.TaskGroup() as group:
+            group.create_task(service.run())
+            await until(lambda: not service.not_ready())
+            await flood(broker.port, [HEAD] * 12_000)
+            await until(lambda: store.is_full and store.processor.outbox.is_full, 60)
+            assert store.engine.accepted < 6000
+            service._sender._may_send = lambda: True
+            await until(lambda: store.engine.accepted == 12_000, 60)
+            service.stop()
+
+
 async def test_what_a_stock_broker_loses_in_an_outage_is_reported(needs_mosquitto, started, tmp_path):
     broker = started(StockMosquitto(tmp_path))
     process = started(daemon(tmp_path, coins(tmp_path), broker.url, "--http", "127.0.0.1:0"))
