@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import closing
 from typing import NamedTuple
 
+import aiomqtt
 import orjson
 
 from kalmix.adapters.store.database import reading
@@ -18,7 +19,7 @@ from tests.live.harness import Mosquitto, daemon, until
 from tests.live.rabbitmq import RabbitMQ
 from tests.support import ROOT
 
-_DROPPED = "$SYS/broker/publish/messages/dropped"
+_DROPPED, _UPTIME = "$SYS/broker/publish/messages/dropped", "$SYS/broker/uptime"
 
 
 def _mosquitto(folder, settings):
@@ -59,10 +60,14 @@ def _position(state):
 async def _dropped(broker):
     if not isinstance(broker, Mosquitto):
         return 0
-    async with outsider(broker.port) as outside:
-        await outside.client.subscribe([(_DROPPED, 0), ("$SYS/broker/uptime", 0)])
-        await until(lambda: len(outside.on("$SYS/broker/uptime")) > 2)  # so the count is fresh
-        return int([0, *outside.on(_DROPPED)][-1])
+    # The count is of all clients, so this one takes no estimates, which could overflow its own queue.
+    async with aiomqtt.Client("127.0.0.1", broker.port, timeout=60) as client:
+        await client.subscribe([(_DROPPED, 0), (_UPTIME, 0)])
+        heard = {_DROPPED: [0], _UPTIME: []}
+        while len(heard[_UPTIME]) < 3:  # so the count is fresh
+            message = await anext(client.messages)
+            heard[message.topic.value].append(message.payload)
+        return int(heard[_DROPPED][-1])
 
 
 async def through_kills(broker, folder, count, kills, alike):
