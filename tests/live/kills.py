@@ -112,6 +112,8 @@ async def through_kills(broker, folder, count, kills, alike):
     sent = Counter(messages)
     inputs = Counter({message: times for message, times in stored.items() if message[0] == messages[0][0]})
     with closing(StateFolder(load_config(config), state, 0)) as recovered:
+        while recovered.backlog:  # a stop leaves what the engine has not reached in the journal
+            recovered.follow()
         (estimate,) = recovered.engine.feed({"key": "c", "value": 0})
     counted = round(estimate["parameters"]["alpha"]) - 1  # less the prior's
     if dropped:
