@@ -76,3 +76,15 @@ def prefetch(_: Any, ref: Any, size: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(ref, types.intp), emit
+
+
+@intrinsic
+def call(_: Any, address: Any, first: Any, second: Any) -> Any:
+    """Run a function of `symbolic.functions` on two structs."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * 2)
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), [span(builder, each)[0] for each in values[1:]])
+        return context.get_dummy_value()
+
+    return types.none(types.intp, first, second), emit

@@ -103,6 +103,7 @@ class Memory:
         self.words = raw[start : start + dtype.itemsize].view(np.int64).data  # far quicker than numpy, for one integer
         self._numba_type_ = RefType(dtype)
         self.tables: dict[str, NDArray[Any]] = {}
+        self.kept: list[object] = []  # whatever else it holds the address of
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self.whole[name]

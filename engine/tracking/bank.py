@@ -3,6 +3,9 @@
 from kalmix.engine.compiled.lanes import WIDTH, Lanes
 from kalmix.engine.compiled.struct import FLOAT, Array, Dtype, Matrix, Struct, sized
 from kalmix.engine.switching import Transitions
+from kalmix.engine.tracking.spec import MOST_OWN
+
+_SETTINGS = MOST_OWN + 2
 
 
 class Filter(Struct):
@@ -11,7 +14,7 @@ class Filter(Struct):
     x: Array[Lanes] = sized("n")
     P: Matrix[Lanes] = sized("n", "n")  # only its upper triangle is kept current
     mu: Lanes
-    predicted: Array[Lanes] = sized("2d")  # readings of one time share this linearisation point
+    predicted: Array[Lanes] = sized("observed")  # readings of one time share this linearisation point
     x0: Array[Lanes] = sized("n")  # the mixed estimate; during an update, the one on trial
     P0: Matrix[Lanes] = sized("n", "n")
     weight: Lanes
@@ -19,15 +22,16 @@ class Filter(Struct):
     density: Lanes  # the product of sqrt(r / s) over its readings
     trial_nis: Lanes
     trial_spread: Lanes
-    angle: Lanes  # that `turn_terms` were worked out for
-    turn_terms: Array[Lanes] = sized(6)
-    motion: int
-    noise: float
-    vertical_noise: float
-    turn_rate: float
-    turn_noise: float
+    whole: Lanes  # the step in time
+    remaining: Lanes  # of it, and the next part to try, for a model that integrates
+    stride: Lanes
+    function: int  # the address of its `prediction`
+    integrates: int
     probability: float
-    padding: Array[float] = sized(2)  # keeps the next mode's lanes aligned
+    settings: Array[float] = sized(_SETTINGS)
+    walks: Array[float] = sized("n")  # the density of each state's own noise
+    assumed: Array[float] = sized("n")  # the value of each state that it does not estimate; NaN for the others
+    padding: Array[float] = sized("padding")  # keeps the next mode's lanes aligned
 
 
 class Bank(Struct):
@@ -40,37 +44,39 @@ class Bank(Struct):
     sources: Array[int] = sized(WIDTH)
     dt: Lanes
     last_dt: Lanes
-    added_noise: Lanes
     likelihood: Lanes  # of the message, but for exp(-least_nis / 2) and the readings' 1 / sqrt(2 pi r)
     least_nis: Lanes
     surprise: Lanes  # in bits
     gate: Lanes
     nis: Lanes
     switching: Transitions
-    careful: int  # allow for what linearising leaves out, which the textbook filter does not
+    iterations: int  # of each update
+    left_out: int  # some reading of the last measurement had no expected value
     start_x: Array[float] = sized("n")
     start_variance: Array[float] = sized("n")
+    shown: Array[float] = sized("n")
+    fleeting: Array[int] = sized("n")
+    lent: Matrix[int] = sized("n", 2)  # the ranges of states that only some modes estimate
+    lent_count: int
     # Only the lengths of these matter: they are constants to the compiler.
     axes: Array[float] = sized("d")
-    accelerations: Array[float] = sized("accelerations")
-    turn: Array[float] = sized("turn")
+    observed: Array[float] = sized("observed")
 
 
 class PackedMode(Struct):
     """One mode among a state's `numbers`, as `imm.pack` writes it."""
 
     mu: float
-    predicted: Array[float] = sized("2d")
+    predicted: Array[float] = sized("observed")
     x: Array[float] = sized("n")
     P: Array[float] = sized("upper")  # the upper triangle, row by row
 
 
-def packed_mode(d: int, n: int) -> Dtype:
-    return PackedMode.dtype(n=n, upper=n * (n + 1) // 2, **{"2d": 2 * d})
+def packed_mode(observed: int, n: int) -> Dtype:
+    return PackedMode.dtype(n=n, upper=n * (n + 1) // 2, observed=observed)
 
 
-def bank_dtype(d: int, modes: int, accelerates: bool, turns: bool) -> Dtype:
-    n = d * (2 + accelerates) + turns
-    sizes = {"d": d, "2d": 2 * d, "n": n, "modes": modes, "accelerations": d * accelerates, "turn": int(turns)}
-    packed = modes * packed_mode(d, n).itemsize // FLOAT.itemsize
-    return Bank.dtype(packed=packed, **sizes)
+def bank_dtype(d: int, modes: int, observed: int, n: int) -> Dtype:
+    sizes = {"d": d, "observed": observed, "n": n, "modes": modes}
+    padding = -Filter.dtype(**sizes).itemsize // FLOAT.itemsize % WIDTH
+    return Bank.dtype(packed=modes * packed_mode(observed, n).itemsize // FLOAT.itemsize, padding=padding, **sizes)

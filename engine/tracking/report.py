@@ -11,7 +11,7 @@ from kalmix.engine.stream.history import NONE
 from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.geodesy import lat_lon, locate, place, set_frame
 from kalmix.engine.tracking.management.life import CONFIRMING_HITS
-from kalmix.engine.tracking.spec import COASTING, CONFIRMED, STATUSES, TENTATIVE, Earth, Motion, TrackSpec, state_names
+from kalmix.engine.tracking.spec import COASTING, CONFIRMED, STATUSES, TENTATIVE, Earth, TrackSpec
 from kalmix.engine.tracking.table import Job, State, TrackTable
 
 STATUS, OUTLIER, NIS, SURPRISE, _STATE = range(FIRST_COLUMN, FIRST_COLUMN + 5)
@@ -19,14 +19,15 @@ STATUS, OUTLIER, NIS, SURPRISE, _STATE = range(FIRST_COLUMN, FIRST_COLUMN + 5)
 
 def track_layout(spec: TrackSpec) -> tuple[Layout, int]:
     """The layout and the number of columns, in the order that `report` writes them."""
-    column, names = count(_STATE), state_names(spec.dimensions, set())
+    column, names = count(_STATE), spec.state_names[: 2 * spec.dimensions]
     layout: dict[str, Shape] = {name: next(column) for name in names}
     size = range(len(names))
     upper = {(i, j): next(column) for i in size for j in size[i:]}
     layout["covariance"] = [[upper[min(i, j), max(i, j)] for j in size] for i in size]
     layout["modes"] = {mode.name: next(column) for mode in spec.modes}
-    if any(mode.motion == Motion.COORDINATED_TURN for mode in spec.modes):
-        layout["turn_rate"] = next(column)
+    if own := [each.name for each in spec.states if each.shown and each.is_observed]:
+        layout["states"] = {name: next(column) for name in own}
+    layout |= {each.name: next(column) for each in spec.states if each.shown and not each.is_observed}
     if spec.earth != Earth.UNKNOWN:
         layout |= {name: next(column) for name in ("lat", "lon", "speed", "course", "alt")[: 2 + spec.dimensions]}
     layout |= {"status": Choice(STATUS, STATUSES), "outlier": Choice(OUTLIER, (False, True)), "nis": NIS}
@@ -95,15 +96,16 @@ def report(bank: Bank, table: TrackTable, lane: int, job: Job, state: State) -> 
         for j in range(i, n):
             estimate[column] = bank.P[i, j, lane] + 0.0
             column += 1
-    turn_rate = 0.0
     for m in range(len(bank.modes)):
-        mode = bank.modes[m]
-        estimate[column] = mode.mu[lane]
+        estimate[column] = bank.modes[m].mu[lane]
         column += 1
-        estimated = len(bank.turn) > 0 and mode.motion == Motion.COORDINATED_TURN
-        turn_rate += mode.mu[lane] * (mode.x[len(mode.x) - 1, lane] if estimated else mode.turn_rate)
-    if len(bank.turn) > 0:
-        estimate[column] = math.degrees(turn_rate)
-        column += 1
+    for i in range(n, len(bank.x)):
+        if bank.shown[i]:
+            total = 0.0
+            for m in range(len(bank.modes)):
+                mode = bank.modes[m]
+                total += mode.mu[lane] * (mode.x[i, lane] if math.isnan(mode.assumed[i]) else mode.assumed[i])
+            estimate[column] = total * bank.shown[i]
+            column += 1
     if table.earth != Earth.UNKNOWN:
         _report_earth(table, state, estimate, column)

@@ -11,18 +11,20 @@ import numpy as np
 from kalmix.engine.compiled.jit import kernel
 from kalmix.engine.compiled.lanes import WIDTH, every_lane, with_lane
 from kalmix.engine.stream.estimator import Floats
+from kalmix.engine.tracking.assembly import predictions
 from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.filter import imm
-from kalmix.engine.tracking.models.motion import move
 from kalmix.engine.tracking.spec import Earth
 from kalmix.engine.tracking.table import TrackTable
-from kalmix.engine.tracking.workspace import Indexes, States, Workspace
+from kalmix.engine.tracking.workspace import Indexes, States, Workspace, mixture
 
 _CHUNK = 4096
 
 
 @kernel
-def _predict(bank: Bank, table: TrackTable, dts: Floats, p: Floats, means: Floats, matrices: Floats) -> None:
+def _predict(
+    bank: Bank, table: TrackTable, functions: Indexes, dts: Floats, p: Floats, means: Floats, matrices: Floats
+) -> None:
     """By state and mode: `means` (2, states, modes, n) gets x0 and f(x0); `matrices` gets P0, F P0 F' + Q and F P0."""
     for first in range(0, len(dts), WIDTH):
         lanes = min(WIDTH, len(dts) - first)
@@ -31,18 +33,23 @@ def _predict(bank: Bank, table: TrackTable, dts: Floats, p: Floats, means: Float
             bank.dt = with_lane(bank.dt, lane, dts[first + lane])
             bank.sources[lane] = first + lane
         imm.unpack(bank, table.states, lanes, every_lane(1.0))
-        imm.predict(bank, lanes)
+        imm.mix(bank)
         for m in range(len(bank.modes)):
             mode = bank.modes[m]
-            move(bank, mode, bank.P, bank.dt, lanes)  # again, for F times the covariance
+            for i in range(len(mode.x)):
+                for j in range(len(mode.x)):
+                    bank.P[i, j] = mode.P0[i, j]
+                    for lane in range(lanes):
+                        means[0, first + lane, m, i] = mode.x0[i, lane]
+                        matrices[0, first + lane, m, i, j] = mode.P0[i, j, lane]
+            imm.move(mode, functions[m], bank.dt, bank.P)
             for lane in range(lanes):
                 row = first + lane
                 for source in range(len(bank.modes)):
                     p[row, source, m] = bank.switching.p[source, m, lane]
                 for i in range(len(mode.x)):
-                    means[0, row, m, i], means[1, row, m, i] = mode.x0[i, lane], mode.x[i, lane]
+                    means[1, row, m, i] = mode.x[i, lane]
                     for j in range(len(mode.x)):
-                        matrices[0, row, m, i, j] = mode.P0[i, j, lane]
                         matrices[1, row, m, i, j] = mode.P[min(i, j), max(i, j), lane]
                         matrices[2, row, m, i, j] = bank.P[i, j, lane]
 
@@ -61,13 +68,6 @@ def _ranks(states: States, keys: Indexes) -> tuple[Indexes, Indexes]:
     return successors, ranks
 
 
-def _mixture(weights: Floats, means: Floats, matrices: Floats, others: Floats) -> tuple[Floats, Floats]:
-    """Over the modes: the mean of `means`, and their covariance with `others`, given that within each mode."""
-    mean, other = (np.einsum("tm,tmi->ti", weights, each) for each in (means, others))
-    spread = (means - mean[:, None])[..., None] * (others - other[:, None])[..., None, :]
-    return mean, np.einsum("tm,tmij->tij", weights, matrices + spread)
-
-
 def smooth(workspace: Workspace, states: States, keys: Indexes, carried: Mapping[int, bytes]) -> tuple[Floats, States]:
     """Estimate rows for a chunk of states in the order that they were made, and each key's earliest smoothed state.
 
@@ -78,9 +78,9 @@ def smooth(workspace: Workspace, states: States, keys: Indexes, carried: Mapping
     whole[:count], whole[count:] = states, np.frombuffer(b"".join(carried.values()), states.dtype)
     states, keys = whole, np.append(keys, np.fromiter(carried, np.intp))  # each ends its track, so stays as it is
     mu, modes_x, modes_P = workspace.modes_of(states)
-    x, P = _mixture(mu, modes_x, modes_P, modes_x)
+    x, P = mixture(mu, modes_x, modes_P, modes_x)
     successors, ranks = _ranks(states, keys)
-    centre = np.zeros_like(x)
+    centre, functions = np.zeros_like(x), predictions(workspace.spec, workspace.bank, smooths=True)
     if workspace.table["earth"] == Earth.CARRIED:  # the next state's frame is centred on this one's position
         centre[:, :2] = states["position"][:, :2]
     rows = np.argsort(ranks, kind="stable")[np.count_nonzero(ranks == 0) :]
@@ -91,16 +91,17 @@ def smooth(workspace: Workspace, states: States, keys: Indexes, carried: Mapping
         workspace.table.bind("states", centred)
         p, means = np.empty((len(now), *mu.shape[1:] * 2)), np.empty((2, *modes_x[now].shape))
         matrices = np.empty((3, *modes_P[now].shape))
-        _predict(workspace.bank, workspace.table, states["time"][later] - states["time"][now], p, means, matrices)
+        dts, addresses = states["time"][later] - states["time"][now], np.array([each.address for each in functions])
+        _predict(workspace.bank, workspace.table, addresses, dts, p, means, matrices)
 
         back = p * mu[now][:, :, None] + 1e-300
         back /= back.sum(axis=1, keepdims=True)
         for at in steps:
             mu[now[at]] = (back[at] @ mu[later[at], :, None])[..., 0]
         w = mu[later]
-        before, before_P = _mixture(w, means[0], matrices[0], means[0])
-        after, after_P = _mixture(w, means[1], matrices[1], means[1])
-        _, cross = _mixture(w, means[1], matrices[2], means[0])
+        before, before_P = mixture(w, means[0], matrices[0], means[0])
+        after, after_P = mixture(w, means[1], matrices[1], means[1])
+        _, cross = mixture(w, means[1], matrices[2], means[0])
         gains = np.linalg.solve(after_P + (1e-12 * after_P + 1e-300) * np.eye(x.shape[1]), cross).swapaxes(1, 2)
         before += centre[now]
         for at in steps:

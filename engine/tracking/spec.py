@@ -1,16 +1,14 @@
 """What a tracker is made from: plain values in SI units and radians, with every default settled."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
+from kalmix.engine.tracking.declarations import LIGHT
+from kalmix.engine.tracking.declarations.motion import MotionModel
+from kalmix.engine.tracking.declarations.sensor import SensorModel
+
 type Point = tuple[float, float, float]
-
-
-class Motion(IntEnum):
-    CONSTANT_VELOCITY = 0
-    CONSTANT_TURN = 1
-    COORDINATED_TURN = 2
-    CONSTANT_ACCELERATION = 3
 
 
 class Earth(IntEnum):
@@ -22,33 +20,54 @@ class Earth(IntEnum):
     CARRIED = 3  # a map that each track carries along beneath itself
 
 
-# The quantities of a message. The filter reads the first ten; the others are turned into those.
+# The quantities of a message. The filter reads the first ten, and a model that has no use for the first six's names
+# numbers its own readings among them. The geodetic ones are turned into those.
 X, Y, Z, VX, VY, VZ, RANGE, RANGE_RATE, AZIMUTH, ELEVATION = range(10)
 READINGS = 10
 LAT, LON, ALT, SPEED, COURSE, VERTICAL_RATE = range(10, 16)
-SENSOR_X, SENSOR_VX = 16, 19  # three axes each
-COVARIANCE = 22  # xx, xy, xz, yy, yz, zz
-WAVEFORM = 28
-QUANTITIES = 29
-SIGMA = 32  # added to a quantity, for a message's own sigma of it, which comes just before it
+# The rest are a sensor's constants, which a message may replace.
+FIRST_CONSTANT = SENSOR_X = 16  # three axes
+SENSOR_VX, SENSOR_HEADING = 19, 22
+COVARIANCE = 23  # xx, xy, xz, yy, yz, zz
+WAVEFORM = 29
+OWN, MOST_OWN = 30, 32  # its model's
+QUANTITIES = OWN + MOST_OWN
+SIGMA = 64  # added to a quantity, for a message's own sigma of it, which comes just before it
+
+MOST_STATES = 8  # that sensors may read, beside position and velocity
+SEEDS = 32  # first guesses, where no one measurement fixes the position
 
 STATUSES = ("tentative", "confirmed", "coasting", "ended")
 TENTATIVE, CONFIRMED, COASTING, ENDED = range(4)
 
 
 @dataclass(frozen=True)
+class State:
+    name: str
+    start: float
+    sigma: float
+    noise: float = 0.0  # the density of its random walk, if it is in no motion model's care
+    is_observed: bool = True  # sensors may read it; these come first
+    is_fleeting: bool = False  # an error that is new in each message
+    shown: float = 0.0  # times this, if it has a column of its own in estimates
+
+
+@dataclass(frozen=True)
 class Mode:
     name: str
-    motion: Motion
-    noise: float
-    vertical_noise: float
-    turn_rate: float
-    turn_noise: float
+    model: MotionModel
+    settings: Mapping[str, float]
     probability: float
 
 
 @dataclass(frozen=True)
 class Sensor:
+    model: SensorModel
+    readings: tuple[int, ...]
+    constants: tuple[float, ...]  # in the order that its model gives
+    heading: float
+    is_mounted: bool  # it reads in its own frame
+    shared: str | None  # the state that is the error of a site that it has in common with others
     scales: tuple[float, ...]  # for each of its fields in the inbox: degrees become radians, and a delay a range
     sigmas: tuple[float, ...]  # after scaling
     receiver: Point | None  # None until a message says where it is
@@ -61,6 +80,10 @@ class Sensor:
     blind_rate: float  # the range rate below which it sees nothing
     snr: tuple[float, float] | None  # a ratio, and the range at which it holds, where noise follows the waveform
 
+    @property
+    def is_geodetic(self) -> bool:
+        return any(each.readings for each in self.model.quantities.values())
+
 
 @dataclass(frozen=True)
 class Transmitter:
@@ -71,6 +94,15 @@ class Transmitter:
     interval: float | None  # until the next measurement; None for as long as the last took
     weights: dict[str, float] | None  # by key, default 1; None to choose for each track by itself
 
+    def bounds(self) -> list[tuple[float, float, float]]:
+        return [bounds(length, chirp, self.carrier) for _, length, chirp in self.waveforms]
+
+
+def bounds(length: float, chirp: float, carrier: float) -> tuple[float, float, float]:
+    """The Cramer-Rao R11, R12 and R22 of monostatic range and rate, for a Gaussian pulse at a signal-to-noise of 1."""
+    spread = (LIGHT * length) ** 2
+    return spread / 2, -spread * chirp / carrier, (LIGHT / carrier) ** 2 * (0.5 / length**2 + 2 * (chirp * length) ** 2)
+
 
 @dataclass(frozen=True)
 class Life:
@@ -80,8 +112,6 @@ class Life:
     end_after: float
     lost_after: float  # the same for an unlabelled track
     height: tuple[float, float]  # mean and sigma, used where ranges and bearings leave it open
-    turn_sigma: float  # at the start of a track
-    acceleration_sigma: float
 
 
 @dataclass(frozen=True)
@@ -90,8 +120,10 @@ class TrackSpec:
     modes: tuple[Mode, ...]
     sensors: tuple[Sensor, ...]
     life: Life
-    initial: tuple[tuple[float, ...], tuple[float, ...]] | None  # means and sigmas of the filter's states
+    states: tuple[State, ...]  # position, velocity and then the others. Every mode holds them all
+    has_initial: bool  # every track starts from them, and none from its measurements
     reject_outliers: bool
+    iterates: bool
     earth: Earth
     origin: Point  # latitude, longitude and height
     lateness: float
@@ -99,13 +131,14 @@ class TrackSpec:
     association: str
     transmitters: tuple[Transmitter, ...]
 
+    @property
+    def state_names(self) -> list[str]:
+        return [each.name for each in self.states]
 
-def state_names(dimensions: int, motions: set[Motion]) -> list[str]:
-    """The filter's states, in order. Every mode holds them all, and ignores those that it has no use for."""
-    axes = "xyz"[:dimensions]
-    return [
-        *axes,
-        *(f"v{axis}" for axis in axes),
-        *(f"a{axis}" for axis in axes if Motion.CONSTANT_ACCELERATION in motions),
-        *(["turn_rate"] if Motion.COORDINATED_TURN in motions else []),
-    ]
+    @property
+    def observed(self) -> int:
+        return sum(each.is_observed for each in self.states)
+
+    @property
+    def agility(self) -> float:
+        return max(mode.model.agility(mode.settings) for mode in self.modes)

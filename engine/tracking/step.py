@@ -61,7 +61,7 @@ def _load(bank: Bank, table: TrackTable, lanes: int) -> None:
     bank.dt = dt
     if anywhere(dt > 0.0):
         imm.unpack(bank, table.states, lanes, every_lane(1.0))
-        imm.predict(bank, lanes)
+        imm.predict(bank)
     if anywhere(stays > 0.0):
         imm.unpack(bank, table.states, lanes, stays)
     for lane in range(lanes):
@@ -77,23 +77,27 @@ def _load(bank: Bank, table: TrackTable, lanes: int) -> None:
 
 
 @inline
-def _next_measurements(bank: Bank, table: TrackTable, inbox: Batch, lanes: int) -> int:
-    """Put each lane's next measurement in `table.measurement`. Returns the readings that any of them holds."""
+def _next_measurements(bank: Bank, table: TrackTable, inbox: Batch, lanes: int) -> tuple[int, bool]:
+    """Put each lane's next measurement in `table.measurement`, unless it needs another function than the first lane's.
+
+    Returns the readings that any of them holds, and whether there may be more.
+    """
     clear(table.measurement)
-    gate, present = every_lane(math.inf), 0
+    gate, present, function, more = every_lane(math.inf), 0, 0, False
     for lane in range(lanes):
         job = table.jobs[lane]
         node, state = table.nodes[job.node], table.states[job.target]
-        own = 0
-        while own == 0 and state.hits > 0 and job.next_sensor < node.sensor_stop:
+        own, stop = 0, node.sensor_stop if state.hits > 0 else 0
+        while own == 0 and job.next_sensor < stop and function in (0, table.sensors[job.next_sensor].linearise):
             own = read_measurement(table, inbox, node, job.next_sensor, state, table.measurement, lane)
             job.next_sensor += 1
         job.readings = _count_bits(own)
+        more |= job.next_sensor < stop
         if own:
             gate = with_lane(gate, lane, table.gates[job.readings] * state.tolerance)
-            present |= own
+            present, function = present | own, table.sensors[job.next_sensor - 1].linearise
     bank.gate = gate
-    return present
+    return present, more
 
 
 @inline
@@ -105,21 +109,27 @@ def _update(bank: Bank, table: TrackTable, inbox: Batch, lanes: int) -> None:
         job.next_sensor, job.accepted, job.outliers = table.nodes[job.node].sensor, 0, 0
     more, volume = True, every_lane(1.0)  # the product of 2 pi r over the accepted readings
     while more:
-        present, more = _next_measurements(bank, table, inbox, lanes), False
+        present, more = _next_measurements(bank, table, inbox, lanes)
         if not present:
             break
+        average = take_measurement(bank, table, present, lanes)
         z, r, variance = table.measurement.z, table.measurement.r, every_lane(1.0)
         for reading in range(READINGS):
             if has(present, reading):
                 variance *= where(z[reading] == z[reading], math.tau * r[reading], 1.0)
-        average = take_measurement(bank, table.measurement, present, table.lines, lanes)
         volume *= where(bank.nis <= bank.gate, variance, 1.0)
         for lane in range(lanes):
             job = table.jobs[lane]
             if job.readings == 0:
                 continue
-            more |= job.next_sensor < table.nodes[job.node].sensor_stop
             outcome = table.sensors[job.next_sensor - 1].outcomes[lane]
+            if bank.left_out:
+                outcome.left_out = job.readings
+                for reading in range(READINGS):
+                    outcome.left_out -= not math.isnan(z[reading, lane])
+                job.readings -= outcome.left_out
+                if job.readings == 0:
+                    continue
             outcome.readings, outcome.least, outcome.average = job.readings, bank.nis[lane], average[lane]
             outcome.passed = bank.nis[lane] <= bank.gate[lane]
             job.accepted += job.readings * outcome.passed
@@ -163,7 +173,7 @@ def step(bank: Bank, table: TrackTable, inbox: Batch) -> None:
         tally(table, job, lane)
         if table.nodes[job.node].readings:
             state.read = job.time
-            if manage(table, inbox, job, state):
+            if manage(bank, table, inbox, job, state):
                 imm.begin_at(bank, lane, table.solver.best, table.solver.best_covariance)
                 job.accepted = job.outliers = 0
         elif state.window:  # an empty message still takes a place in the window

@@ -29,6 +29,7 @@ class ModeSet:
     names: list[str]  # each with its model
     states: list[str]
     dimensions: int
+    observed: int
     probabilities: list[float]
     means: Floats
     variances: Floats
@@ -37,7 +38,7 @@ class ModeSet:
         return {"modes": text_column(self.names), "state_names": text_column(self.states)}
 
     def _modes(self, states: NDArray[Any]) -> NDArray[Any]:
-        return states["numbers"].view(packed_mode(self.dimensions, len(self.states)))
+        return states["numbers"].view(packed_mode(self.observed, len(self.states)))
 
     def store(self, states: NDArray[Any]) -> Snapshot:
         """Of a copy. A track that has not started has only leftovers in most of its fields, so those are wiped."""
@@ -66,9 +67,11 @@ class ModeSet:
                 mean[:, at] = combined[:, was.index(name)]
         for at, (a, b) in enumerate(zip(*rows, strict=True)):
             covariance[:, at] = entries.get(frozenset((self.states[a], self.states[b])), covariance[:, at])
+        predicted, kinematic = mean[:, : self.observed].copy(), slice(2 * self.dimensions)
+        predicted[:, kinematic] = np.einsum("tm,tmi->ti", mu, columns["mode_predicted"][..., kinematic])
         return {
             "mode_probability": np.array(self.probabilities),
-            "mode_predicted": np.einsum("tm,tmi->ti", mu, columns["mode_predicted"])[:, None],
+            "mode_predicted": predicted[:, None],
             "mode_mean": mean[:, None],
             "mode_covariance": covariance[:, None],
         }

@@ -5,10 +5,10 @@ from kalmix.engine.compiled.struct import Array, Matrix, Rows, Struct, sized
 from kalmix.engine.stream import clock, history
 from kalmix.engine.stream.inbox import MOST_FIELDS
 from kalmix.engine.stream.silence import Links
-from kalmix.engine.tracking.spec import QUANTITIES, READINGS
+from kalmix.engine.tracking.spec import FIRST_CONSTANT, MOST_STATES, QUANTITIES, READINGS, SEEDS, SENSOR_HEADING
 
 WINDOW = 32  # the most messages, and the most measurements, that a track is started from
-SEEDS = 32  # first guesses, where no one measurement fixes the position
+_OBSERVED, _CONSTANTS = 6 + MOST_STATES, QUANTITIES - FIRST_CONSTANT
 
 
 class Frame(Struct):
@@ -51,6 +51,7 @@ class Fit(Struct):
     nis: float
     readings: int
     outliers: int
+    left_out: int  # readings for which the model had no value
     recent_nis: float
     recent_readings: float
     doubt: float  # the CUSUM
@@ -64,6 +65,7 @@ class Outcome(Struct):
     least: float  # NIS, of the best mode
     average: float  # and over the modes
     passed: int
+    left_out: int
 
 
 class Sensor(Struct):
@@ -76,9 +78,16 @@ class Sensor(Struct):
     needs_place: int
     has_covariance: int
     max_range: float
-    site: Array[float] = sized(3)
+    is_mounted: int
+    is_geodetic: int
+    inputs: int
+    linearise: int  # the addresses of its functions
+    guess: int
+    constants: Array[float] = sized(_CONSTANTS)
+    used: Array[int] = sized(_CONSTANTS)  # those that its functions read
+    used_count: int
     moves: int
-    place: Array[float] = sized(6)  # position and velocity, as last reported
+    place: Array[float] = sized(SENSOR_HEADING + 1 - FIRST_CONSTANT)  # position, velocity and heading, as last reported
     fit: Fit
     outcomes: Array[Outcome] = sized(WIDTH)  # by lane, until tallied
 
@@ -88,20 +97,31 @@ class Measurement(Struct):
 
     z: Array[Lanes] = sized(READINGS)  # NaN where there is no reading
     r: Array[Lanes] = sized(READINGS)  # variances
-    axes: Matrix[Lanes] = sized(6, 3)  # the direction of each position and velocity reading
-    receiver: Array[Lanes] = sized(3)
-    receiver_velocity: Array[Lanes] = sized(3)
-    transmitter: Array[Lanes] = sized(3)
-    bistatic: Lanes
-    coupling: Lanes  # the covariance of range and range rate
+    constants: Array[Lanes] = sized(_CONSTANTS)
+    sensor: int  # of any lane; all have the same functions
+    padding: Array[int] = sized(WIDTH - 1)
 
 
 class Line(Struct):
     """One reading, linearised."""
 
     y: Lanes  # the innovation
-    h: Array[Lanes] = sized(6)  # the gradient, by position then velocity
     r: Lanes  # the variance
+    h: Array[Lanes] = sized(_OBSERVED)  # the gradient
+
+
+class Linearisation(Struct):
+    """What a sensor's functions are given beside a measurement, and what they give."""
+
+    x: Array[Lanes] = sized(_OBSERVED)
+    spread: Matrix[Lanes] = sized(3, 3)  # the position's covariance, in the upper triangle
+    lines: Array[Line] = sized(READINGS)
+    seed: Lanes
+    height: Lanes
+    guess: Array[Lanes] = sized(3)
+    site: Array[Lanes] = sized(3)  # NaN if the readings are linear
+    rank: Lanes
+    sees_height: Lanes
 
 
 class Job(Struct):
@@ -139,23 +159,24 @@ class Request(Struct):
 
 
 class Solver(Struct):
-    """The least squares of initiation, for position and velocity, with one seed in each lane."""
+    """The least squares of initiation, for the states that sensors read, with one seed in each lane."""
 
     measurements: Array[Measurement] = sized(WINDOW)
-    x: Array[Lanes] = sized(6)
-    trial: Array[Lanes] = sized(6)
-    gradient: Array[Lanes] = sized(6)
-    information: Matrix[Lanes] = sized(6, 6)
-    covariance: Matrix[Lanes] = sized(6, 6)
+    x: Array[Lanes] = sized(_OBSERVED)
+    trial: Array[Lanes] = sized(_OBSERVED)
+    gradient: Array[Lanes] = sized(_OBSERVED)
+    information: Matrix[Lanes] = sized(_OBSERVED, _OBSERVED)
+    covariance: Matrix[Lanes] = sized(_OBSERVED, _OBSERVED)
     ages: Array[float] = sized(WINDOW)
     present: Array[int] = sized(WINDOW)
+    sites: Matrix[float] = sized(WINDOW, 3)
     count: int
-    prior: Array[float] = sized(6)
-    weight: Array[float] = sized(6)  # the prior's inverse variances
+    prior: Array[float] = sized(_OBSERVED)
+    weight: Array[float] = sized(_OBSERVED)  # the prior's inverse variances
     rivals: Matrix[float] = sized(SEEDS, 3)  # each seed's cost, x and y
-    best: Array[float] = sized(6)
-    best_covariance: Matrix[float] = sized(6, 6)
-    state: State
+    best: Array[float] = sized(_OBSERVED)
+    best_covariance: Matrix[float] = sized(_OBSERVED, _OBSERVED)
+    state: State  # its frame, and the best position
 
 
 class Timing(clock.Timing):
@@ -166,7 +187,7 @@ class _Scratch(Struct):
     """First in the table, so that its lanes are aligned."""
 
     measurement: Measurement
-    lines: Array[Line] = sized(READINGS)
+    linear: Linearisation
     solver: Solver
     jobs: Array[Job] = sized(WIDTH)
     job_count: int
@@ -175,7 +196,6 @@ class _Scratch(Struct):
     requests: Rows[Request]
     request_count: int
     given: Array[float] = sized(QUANTITIES)
-    given_covariance: Matrix[float] = sized(3, 3)
     given_variance: Array[float] = sized(QUANTITIES)
 
 

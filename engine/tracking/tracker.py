@@ -1,6 +1,5 @@
 """The tracking estimator: it owns the memory that the kernels work on."""
 
-import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,94 +9,29 @@ from numpy.typing import NDArray
 from kalmix.engine.compiled.jit import Direct
 from kalmix.engine.compiled.struct import Memory
 from kalmix.engine.stream.estimator import ROW, SLOT, Floats, Slots, Snapshot
-from kalmix.engine.stream.history import Node, reserve_history
+from kalmix.engine.stream.history import reserve_history
 from kalmix.engine.stream.inbox import Inbox
 from kalmix.engine.stream.reasons import Reason
-from kalmix.engine.stream.silence import EMPTY, NO_SLOT
+from kalmix.engine.stream.silence import NO_SLOT
 from kalmix.engine.stream.stored import Indexes, Rewiring, columns_of, fields, fill, part, under
 from kalmix.engine.stream.stored_history import restore_history, rewired, store_history
 from kalmix.engine.switching import Switching
 from kalmix.engine.tracking import driver
-from kalmix.engine.tracking.bank import bank_dtype
-from kalmix.engine.tracking.geodesy import frame_at
+from kalmix.engine.tracking.assembly import TABLE, new_bank, new_table
 from kalmix.engine.tracking.management.consistency import MISFIT_COLUMNS
 from kalmix.engine.tracking.report import STATUS, track_layout
-from kalmix.engine.tracking.spec import ENDED, Earth, Motion, TrackSpec, state_names
+from kalmix.engine.tracking.spec import ENDED, TrackSpec
 from kalmix.engine.tracking.stored import ModeSet
-from kalmix.engine.tracking.table import Sensor, State, Track, TrackTable
-from kalmix.engine.tracking.waveforms import Scheduler, bounds
+from kalmix.engine.tracking.waveforms import Scheduler
 from kalmix.engine.tracking.workspace import Workspace
 
 if TYPE_CHECKING:
     from kalmix.engine.tracking.association.scanner import Scanner
 
-# Chi-squared values that a sound measurement exceeds once in 100,000 times, for 1 to 10 readings.
-_GATES = (0.0, 19.511, 23.026, 25.902, 28.473, 30.856, 33.107, 35.259, 37.332, 39.341, 41.296)
-_NO_GATE = 1e300  # still turns away a measurement whose NIS overflows
 _SPARE = 128  # messages and keys that there is room for beyond a batch, so that a small one need not check
 _STORED_TRACK = fields("distrusted", "lead", last_read="read")
-_STORED_FIT = fields("nis", "readings", "outliers", "recent_nis", "recent_readings", "alarm", cusum="doubt")
-_TABLE = TrackTable.dtype()
-_ESTIMATE_COUNT, _UNSTARTED, _DROPPED_COUNT = map(Memory(_TABLE).word, ("estimate_count", "unstarted", "dropped_count"))
-
-
-def _bank(spec: TrackSpec, switching: Switching) -> Memory:
-    motions = {mode.motion for mode in spec.modes}
-    accelerates, turns = Motion.CONSTANT_ACCELERATION in motions, Motion.COORDINATED_TURN in motions
-    bank = Memory(bank_dtype(spec.dimensions, len(spec.modes), accelerates, turns))
-    bank["careful"] = spec.reject_outliers
-    switching.write(bank["switching"])
-    for name in ("motion", "noise", "vertical_noise", "turn_rate", "turn_noise", "probability"):
-        bank["modes"][name] = [getattr(mode, name) for mode in spec.modes]
-    bank["modes"]["angle"]["lanes"] = bank["last_dt"]["lanes"] = math.nan
-    sigma = {"t": spec.life.turn_sigma, "a": spec.life.acceleration_sigma}
-    means, sigmas = spec.initial or (0.0, [sigma.get(name[0], 1.0) for name in state_names(spec.dimensions, motions)])
-    bank["start_x"], bank["start_variance"] = means, np.square(sigmas)
-    return bank
-
-
-def _sensor_rows(spec: TrackSpec) -> NDArray[Any]:
-    rows = np.zeros(len(spec.sensors), Sensor.dtype())
-    for row, sensor in zip(rows, spec.sensors, strict=True):
-        row["scales"][: len(sensor.scales)] = sensor.scales
-        row["variances"][: len(sensor.sigmas)] = np.square(sensor.sigmas)
-        row["bistatic"], row["transmitter"] = sensor.transmitter is not None, sensor.transmitter or 0.0
-        row["snr"], row["snr_range"] = sensor.snr or (0.0, 0.0)
-        row["has_covariance"] = sensor.has_covariance
-        row["needs_place"], row["max_range"] = sensor.receiver is None, sensor.max_range
-        row["place"][:3] = row["site"] = sensor.receiver or [
-            math.nan if axis < spec.dimensions else 0.0 for axis in range(3)
-        ]
-    return rows
-
-
-def _table(spec: TrackSpec, columns: int, numbers: int, width: int, copies_state: bool) -> Memory:
-    table = Memory(_TABLE)
-    table.bind("sensors", _sensor_rows(spec))
-    table.bind("tracks", np.zeros(1, Track.dtype()))
-    table.bind("nodes", np.zeros(1, Node.dtype(columns=columns)))
-    table.bind("states", np.zeros(2, State.dtype(numbers=numbers)))
-    table["copies_state"] = copied = copies_state * State.dtype(numbers=numbers).itemsize // 8
-    table.bind("estimates", np.zeros((1, width + MISFIT_COLUMNS + copied)))
-    waveforms = [
-        bounds(length, chirp, each.carrier) for each in spec.transmitters for _, length, chirp in each.waveforms
-    ]
-    table.bind("waveforms", np.array(waveforms or [(0.0, 0.0, 0.0)]))
-    table.bind("dropped", np.zeros(1, np.int64))
-    table["state_pool"]["top"] = 1  # the driver's spare
-    timing, life = table["timing"], spec.life
-    timing["queue"], timing["wake_at"], table["width"] = EMPTY, math.inf, width
-    timing["clock"]["now"], timing["clock"]["near"] = math.nan, life.coast_after
-    for name in ("dimensions", "earth", "lateness", "max_keys"):
-        table[name] = getattr(spec, name)
-    for name in ("max_speed", "max_climb", "coast_after", "end_after"):
-        table[name] = getattr(life, name)
-    table["height"], table["height_sigma"] = life.height
-    table["wander"] = max(mode.noise for mode in spec.modes)
-    table["has_initial"], table["gates"] = spec.initial is not None, _GATES if spec.reject_outliers else _NO_GATE
-    if spec.earth != Earth.UNKNOWN:
-        table["origin"] = frame_at(spec.origin)
-    return table
+_STORED_FIT = fields("nis", "readings", "outliers", "left_out", "recent_nis", "recent_readings", "alarm", cusum="doubt")
+_ESTIMATE_COUNT, _UNSTARTED, _DROPPED_COUNT = map(Memory(TABLE).word, ("estimate_count", "unstarted", "dropped_count"))
 
 
 class Tracker:
@@ -107,13 +41,14 @@ class Tracker:
     def __init__(self, spec: TrackSpec, switching: Switching, inbox: Inbox) -> None:
         self.layout, self.width = track_layout(spec)
         self._inbox = inbox
-        self._bank = _bank(spec, switching)
+        self._bank = new_bank(spec, switching)
         numbers = len(self._bank["packed"])
-        self._new_table = partial(_table, spec, inbox.columns, numbers, self.width)
+        self._new_table = partial(new_table, spec, inbox.columns, numbers, self.width)
         self._modes = ModeSet(
-            [f"{mode.name} ({mode.motion.name.lower()})" for mode in spec.modes],
-            state_names(spec.dimensions, {mode.motion for mode in spec.modes}),
+            [f"{mode.name} ({mode.model.name})" for mode in spec.modes],
+            spec.state_names,
             spec.dimensions,
+            spec.observed,
             [mode.probability for mode in spec.modes],
             self._bank["start_x"],
             self._bank["start_variance"],
@@ -135,7 +70,7 @@ class Tracker:
 
     def workspace(self) -> Workspace:
         self._inbox.expect()  # it makes messages of its own
-        return Workspace(self._bank, self._new_table(self._copies_state), self._inbox, self._own_layout)
+        return Workspace(self._spec, self._bank, self._new_table(self._copies_state), self._inbox, self._own_layout)
 
     def record_states(self) -> list[NDArray[Any]]:
         """Before the first message: ask for the state behind each estimate, which will collect in the list returned."""

@@ -14,14 +14,7 @@ from kalmix.engine.tracking.report import STATUS
 from kalmix.engine.tracking.spec import ENDED, RANGE, RANGE_RATE, WAVEFORM, Transmitter
 from kalmix.engine.tracking.workspace import Forecast, States, Workspace
 
-LIGHT = 299_792_458.0
 _FIRST_INTERVAL = 1.0
-
-
-def bounds(length: float, chirp: float, carrier: float) -> tuple[float, float, float]:
-    """The Cramer-Rao R11, R12 and R22 of monostatic range and rate, for a Gaussian pulse at a signal-to-noise of 1."""
-    spread = (LIGHT * length) ** 2
-    return spread / 2, -spread * chirp / carrier, (LIGHT / carrier) ** 2 * (0.5 / length**2 + 2 * (chirp * length) ** 2)
 
 
 class Scheduler:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from kalmix.engine.compiled.jit import kernel
 from kalmix.engine.compiled.lanes import every_lane
 from kalmix.engine.compiled.struct import Memory
-from kalmix.engine.compiled.vectors import add, load, scale
+from kalmix.engine.compiled.vectors import add, scale
 from kalmix.engine.stream.estimator import Floats, Layout
 from kalmix.engine.stream.history import Node
 from kalmix.engine.stream.inbox import Batch, Inbox
@@ -18,9 +18,8 @@ from kalmix.engine.stream.silence import NO_SLOT
 from kalmix.engine.tracking import driver
 from kalmix.engine.tracking.bank import packed_mode
 from kalmix.engine.tracking.management.life import CONFIRMING_HITS
-from kalmix.engine.tracking.models.measurement import linearise, spread_of
-from kalmix.engine.tracking.models.readings import clear, has, in_lane, read_measurement
-from kalmix.engine.tracking.spec import RANGE, READINGS, VX
+from kalmix.engine.tracking.models.readings import COUPLING, clear, direction_of, has, linearise, read_measurement
+from kalmix.engine.tracking.spec import COVARIANCE, FIRST_CONSTANT, READINGS, VX, WAVEFORM, TrackSpec
 from kalmix.engine.tracking.table import Request, TrackTable
 
 type States = NDArray[Any]
@@ -40,53 +39,57 @@ class Forecast:
 
 @kernel
 def _measure(table: TrackTable, inbox: Batch, z: Floats, r: Floats) -> None:
-    """Each node's z (READINGS) and r (one more, for the coupling). Position and velocity are in the frame's axes."""
+    """Each node's z (READINGS) and r (one more, for the coupling). A geodetic sensor's are in the frame's axes."""
     measurement = table.measurement
     for index in range(len(z)):
         node = table.nodes[index + 1]
         clear(measurement)
         present = read_measurement(table, inbox, node, node.sensor, table.states[index], measurement, 0)
-        r[index, READINGS] = measurement.coupling[0]
-        for first in (0, VX):
+        settings = table.sensors[node.sensor]
+        r[index, READINGS] = measurement.constants[COUPLING, 0] if settings.snr else 0.0
+        for reading in range(READINGS):
+            z[index, reading] = measurement.z[reading, 0]
+            r[index, reading] = measurement.r[reading, 0] if has(present, reading) else math.nan
+        for first in range(0, 2 * VX * settings.is_geodetic, VX):
             total = (0.0, 0.0, 0.0)
             for reading in range(first, first + 3):
                 if has(present, reading):
-                    total = add(total, scale(in_lane(measurement.axes[reading], 0), measurement.z[reading, 0]))
-            z[index, first], z[index, first + 1], z[index, first + 2] = total
-        for reading in range(READINGS):
-            if not has(present, reading):
-                z[index, reading] = r[index, reading] = math.nan
-                continue
-            r[index, reading] = measurement.r[reading, 0]
-            if reading >= RANGE:
-                z[index, reading] = measurement.z[reading, 0]
+                    total = add(total, scale(direction_of(measurement, reading, 0), measurement.z[reading, 0]))
+            for axis in range(3):
+                z[index, first + axis] = total[axis] if has(present, first + axis) else math.nan
 
 
 @kernel
 def _expect(table: TrackTable, inbox: Batch, mean: Floats, covariance: Floats, z: Floats, s: Floats) -> None:
-    """For the first node's sensor and each track's mean (6) and covariance (6, 6): z = h(x) and s = diag(H P H')."""
-    measurement, node = table.measurement, table.nodes[1]
-    x, none = table.solver.x, spread_of(table.solver.covariance, 0)
+    """h(x) and diag(H P H') for the first node's sensor, from the mean and covariance of the observed states."""
+    measurement, node, linear, size = table.measurement, table.nodes[1], table.linear, mean.shape[1]
     clear(measurement)
     present = read_measurement(table, inbox, node, node.sensor, table.states[0], measurement, 0)
-    measurement.coupling = 0.0  # or the rate would come with its share of the range taken out
-    for track in range(len(mean)):
-        for i in range(6):
-            x[i] = every_lane(mean[track, i])
-            z[track, i], s[track, i] = mean[track, i], covariance[track, i, i]
-        linearise(measurement, present >> RANGE << RANGE, load(x), (x[3], x[4], x[5]), none, False, table.lines, 1)
-        for reading in range(RANGE, READINGS):
+    for at in range(COVARIANCE, WAVEFORM):  # or a reading would come with its share of another taken out
+        measurement.constants[at - FIRST_CONSTANT] = 0.0
+    for track in range(len(mean) if present else 0):
+        for i in range(size):
+            linear.x[i] = every_lane(mean[track, i])
+        linearise(table, measurement, linear.spread, 3, False)
+        for reading in range(READINGS):
             if has(present, reading):
-                line, variance = table.lines[reading], 0.0
-                for i in range(6):
-                    for j in range(6):
+                line, variance = linear.lines[reading], 0.0
+                for i in range(size):
+                    for j in range(size):
                         variance += line.h[i, 0] * covariance[track, i, j] * line.h[j, 0]
                 z[track, reading], s[track, reading] = measurement.z[reading, 0] - line.y[0], variance
 
 
+def mixture(weights: Floats, means: Floats, matrices: Floats, others: Floats) -> tuple[Floats, Floats]:
+    """Over the modes: the mean of `means`, and their covariance with `others`, given that within each mode."""
+    mean, other = (np.einsum("tm,tmi->ti", weights, each) for each in (means, others))
+    spread = (means - mean[:, None])[..., None] * (others - other[:, None])[..., None, :]
+    return mean, np.einsum("tm,tmij->tij", weights, matrices + spread)
+
+
 class Workspace:
-    def __init__(self, bank: Memory, table: Memory, inbox: Inbox, layout: Layout) -> None:
-        self.bank, self.table, self._inbox = bank, table, inbox
+    def __init__(self, spec: TrackSpec, bank: Memory, table: Memory, inbox: Inbox, layout: Layout) -> None:
+        self.spec, self.bank, self.table, self._inbox = spec, bank, table, inbox
         table["has_initial"], table["end_after"], table["gates"] = False, math.inf, 1e300
         table.bind("requests", np.zeros(1, Request.dtype()))
         self.state_dtype, self.dimensions = table.tables["states"].dtype, len(bank["axes"])
@@ -95,7 +98,9 @@ class Workspace:
         self._mean_columns = np.array([layout[prefix + axis] for prefix in ("", "v") for axis in "xyz"[:d]])
         self._covariance_columns = np.array(layout["covariance"])
         self._i, self._j = np.triu_indices(n)
-        columns = np.arange(len(bank["packed"]), dtype=float).view(packed_mode(d, n))  # of each mode, in `numbers`
+        columns = np.arange(len(bank["packed"]), dtype=float).view(
+            packed_mode(spec.observed, n)
+        )  # of each mode, in `numbers`
         self._mu, self._predicted, self._x, self._P = (columns[name].astype(int) for name in columns.dtype.names or ())
 
     def _set_nodes(self, values: Floats, sensors: Any, times: Any, previous: Any = 0) -> None:
@@ -137,6 +142,7 @@ class Workspace:
         states = np.zeros(len(means), self.state_dtype)
         states["hits"], states["time"], states["frame"] = CONFIRMING_HITS, time, self.table["origin"]
         states["position"] = means[:, :3]
+        states["numbers"][:, self._x] = self.bank["start_x"]
         states["numbers"][:, self._x[:, : len(self._axes)]] = means[:, None, self._axes]
         states["numbers"][:, self._mu] = 1 / len(self._mu)
         return states
@@ -168,8 +174,18 @@ class Workspace:
         self.table.bind("states", np.zeros(1, self.state_dtype))
         self.table.tables["states"]["frame"] = self.table["origin"]
         z, s = np.full((2, len(tracks), READINGS), np.nan)
-        _expect(self.table, self._inbox.memory, tracks.mean, tracks.covariance, z, s)
+        if self.spec.sensors[sensor].is_geodetic:
+            z[:, :6], s[:, :6] = tracks.mean, np.einsum("tii->ti", tracks.covariance)
+        else:
+            _expect(self.table, self._inbox.memory, *map(np.ascontiguousarray, self._observed(tracks)), z, s)
         return z, s
+
+    def _observed(self, tracks: Forecast) -> tuple[Floats, Floats]:
+        """The mean and covariance of the states that sensors read."""
+        if (size := self.spec.observed) == len(self._axes):
+            return tracks.mean[:, self._axes], tracks.covariance[:, self._axes[:, None], self._axes]
+        mu, x, P = self.modes_of(tracks.states)
+        return mixture(mu, x[..., :size], P[..., :size, :size], x[..., :size])
 
     def update(
         self, tracks: Forecast, sensor: int, time: Any, values: Floats, pairs: tuple[Indexes, Indexes]
@@ -206,7 +222,7 @@ class Workspace:
         before[:, self._P] = w0 * before[:, self._P] + second - shift[..., self._i] * shift[..., self._j]
         before[:, self._x] += shift
         before[:, self._mu] = total / total.sum(axis=1, keepdims=True)
-        before[:, self._predicted] = before[:, self._x[:, : len(self._axes)]]
+        before[:, self._predicted] = before[:, self._x[:, : self.spec.observed]]
         blended = missed.copy()
         blended["numbers"][touched] = before
         return blended

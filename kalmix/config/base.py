@@ -69,7 +69,9 @@ class Source(Section):
             raise EntryError(
                 f"{entry}.unit", f"`{self.unit}` is no unit of {field}; {nearest(self.unit, units_of(field))}"
             )
-        owners = {"anticlockwise": ("azimuth", "course")} | dict.fromkeys(("format", "zone", "date"), ("time",))
+        owners = {"anticlockwise": ("azimuth", "course", "sensor_heading")} | dict.fromkeys(
+            ("format", "zone", "date"), ("time",)
+        )
         for setting, fields in owners.items():
             if getattr(self, setting) and field not in fields:
                 raise EntryError(f"{entry}.{setting}", f"is only for {' and '.join(fields)}")

@@ -1,90 +1,118 @@
 """A tracker's sensors."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Annotated, Literal
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from kalmix.config.base import SensorBase, Template
-from kalmix.config.section import EntryError, Positive, Section, require_known
+from kalmix.config.base import ENVELOPE, SensorBase, Template
+from kalmix.config.declared import Metres, Place, Sigma, check_settings, with_settings
+from kalmix.config.formulas import Formula, check_formulas, check_names
+from kalmix.config.section import EntryError, Number, Positive, Section, require_known
+from kalmix.engine.tracking.declarations import DEGREE
+from kalmix.engine.tracking.declarations.sensor import SensorModel
+from kalmix.engine.tracking.models.measurement import SENSORS, formula
+from kalmix.engine.tracking.spec import MOST_OWN, RANGE, RANGE_RATE
 
-Metres = Annotated[float, Field(ge=-1e12, le=1e12)]
-LEAST_SIGMA = 1e-15
-Sigma = Annotated[float, Field(ge=LEAST_SIGMA, le=1e12)]
-
-SIGMAS = {
-    "position": ("x", "y", "z", "vx", "vy", "vz"),
-    "geodetic": ("horizontal", "alt", "speed", "course", "vertical_rate"),
-    "radar": ("range", "azimuth", "elevation", "range_rate", "doppler"),
-    "bistatic": ("range", "delay", "azimuth", "elevation", "range_rate", "doppler"),
-}
-_GEOMETRY = {
-    "position": ("position",),
-    "geodetic": (),
-    "radar": ("position", "carrier"),
-    "bistatic": ("transmitter", "receiver", "carrier"),
-}
-_LEAST_DIMENSIONS = {
-    **dict.fromkeys(("y", "vy", "azimuth", "horizontal", "speed", "course"), 2),
-    **dict.fromkeys(("z", "vz", "elevation", "alt", "vertical_rate"), 3),
-}
+_Units = dict[str, Literal["rad", "deg"]]
 
 
-class Place(Section):
-    lat: float = Field(ge=-90, le=90)
-    lon: float = Field(ge=-180, le=360)
-    alt: float = Field(0.0, ge=-1e5, le=1e9)
+def _in_radians(names: object) -> object:
+    return dict.fromkeys(map(str, names), "rad") if isinstance(names, list) else names
 
 
-def _form_of(site: Any) -> str:
-    return "<place>" if isinstance(site, dict | Place) else "<axes>"
+@lru_cache(256)
+def _written(
+    measures: tuple[tuple[str, str], ...],
+    constants: tuple[str, ...],
+    inputs: tuple[str, ...],
+    angles: tuple[tuple[str, str], ...],
+) -> SensorModel:
+    units = {name: DEGREE if unit == "deg" else 1.0 for name, unit in angles}
+    return formula.written({name: Formula(text) for name, text in measures}, constants, inputs, units)
 
 
-Site = Annotated[Annotated[list[Metres], Tag("<axes>")] | Annotated[Place, Tag("<place>")], Discriminator(_form_of)]
-
-
-class TrackSensor(SensorBase):
-    model: Literal["position", "geodetic", "radar", "bistatic"]
+class TrackSensor(with_settings(SensorBase, SENSORS)):  # type: ignore[misc]
     sigma: dict[str, Sigma] = Field(min_length=1)
-    position: Site | None = None
-    transmitter: Site | None = None
-    receiver: Site | None = None
-    carrier: Positive | None = None
     max_range: Positive | None = None
     detection_probability: float = Field(0.9, ge=0.05, lt=1)
     clutter: Positive | None = None
     blind_band: Positive | None = None
     bias: dict[str, Metres] = Field(default_factory=dict)
+    measures: dict[str, str] = Field(default_factory=dict, max_length=formula.MOST_MEASURES)
+    constants: dict[str, Number] = Field(default_factory=dict, max_length=MOST_OWN - formula.MOST_INPUTS)
+    inputs: list[str] = Field(default_factory=list, max_length=formula.MOST_INPUTS)
+    angles: Annotated[_Units, BeforeValidator(_in_radians, list[str] | _Units)] = Field(default_factory=dict)
+
+    @property
+    def declared(self) -> SensorModel:
+        if self.model != "formula":
+            return SENSORS[self.model]
+        return _written(
+            tuple(self.measures.items()), tuple(self.constants), tuple(self.inputs), tuple(self.angles.items())
+        )
+
+    def reads(self, code: int) -> bool:
+        return any(each.code == code and name in self.sigma for name, each in self.declared.quantities.items())
 
     @model_validator(mode="after")
-    def _check_geometry(self) -> TrackSensor:
-        if self.model == "geodetic" and (split := sorted({"lat", "lon"} & set(self.sigma))):
-            raise EntryError(f"sigma.{split[0]}", "give one sigma for lat and lon, `horizontal`, in metres")
-        require_known("sigma", self.sigma, SIGMAS[self.model], f"quantity for a {self.model} sensor")
-        given = [name for name in ("position", "transmitter", "receiver", "carrier") if getattr(self, name) is not None]
-        require_known("", given, _GEOMETRY[self.model], f"setting for a {self.model} sensor")
-        if self.model == "geodetic" and self.max_range is not None:
-            raise EntryError("max_range", "a geodetic sensor has no place to measure it from; remove it")
-        if self.model == "bistatic" and self.transmitter is None:
-            raise EntryError("transmitter", "is missing; give [x, y] or { lat, lon }")
+    def _check_settings(self) -> TrackSensor:
+        check_settings(self, SENSORS, ("measures", "constants", "inputs", "angles"))
+        if self.model == "formula" and not self.measures:
+            raise EntryError(
+                "measures", 'is missing; give a formula for each quantity, such as { range = "hypot(x, y)" }'
+            )
+        if unsure := [name for name in self.measures if name not in self.sigma]:
+            require_known("sigma", self.sigma, self.measures, "quantity")
+            raise EntryError(f"sigma.{unsure[0]}", "is missing")
+        require_known("angles", self.angles, self.measures, "quantity")
+        model = SENSORS[self.model]
+        for name, quantity in model.quantities.items():
+            if name in self.sigma and quantity.sigma:
+                raise EntryError(f"sigma.{name}", f"give one sigma for lat and lon, `{quantity.sigma}`, in metres")
+            if name in self.sigma and quantity.needs and getattr(self, quantity.needs) is None:
+                raise EntryError(quantity.needs, f"is missing; `{name}` needs {model.settings[quantity.needs].about}")
+        require_known("sigma", self.sigma, self.measures or model.sigmas(), f"quantity for a {self.model} sensor")
         require_known("bias", self.bias, ["time", *(name for name in self.sigma if name != "horizontal")], "quantity")
-        if self.blind_band and not self.sigma.keys() & {"doppler", "range_rate"}:
-            raise EntryError("blind_band", "needs a sensor that measures `doppler` or `range_rate`")
-        if "doppler" in self.sigma and self.carrier is None:
-            raise EntryError("carrier", "is missing; Doppler needs the carrier frequency, in Hz")
         return self
 
     def sites(self) -> dict[str, list[float] | Place]:
-        return {
-            name: site for name in ("position", "receiver", "transmitter") if (site := getattr(self, name)) is not None
-        }
+        own = (name for name, setting in SENSORS[self.model].settings.items() if setting.is_site)
+        return {name: site for name in own if (site := getattr(self, name)) is not None}
 
-    def check_dimensions(self, entry: str, dimensions: int) -> None:
-        for quantity in self.sigma:
-            if (least := _LEAST_DIMENSIONS.get(quantity, 1)) > dimensions:
-                raise EntryError(f"{entry}.sigma.{quantity}", f"needs `dimensions = {least}`, not {dimensions}")
+    def check_within(self, entry: str, dimensions: int, states: Iterable[str]) -> None:
+        if (
+            clash := {*self.measures, *self.inputs}.intersection([*ENVELOPE, "pipeline"])
+            | self.measures.keys() & self.inputs
+        ):
+            raise EntryError(entry, f"`{min(clash)}` already means something in its messages; choose another name")
+        check_names(f"{entry}.constants", self.constants, taken := [*states, *formula.MODEL.settings])
+        check_names(f"{entry}.inputs", self.inputs, [*taken, *self.constants])
+        for name, text in self.measures.items():
+            used = check_formulas(f"{entry}.measures", {name: text}, [*states, *self.constants, *self.inputs])
+            if used.isdisjoint(states):
+                raise EntryError(
+                    f"{entry}.measures.{name}", f"says nothing of the track; use one of {', '.join(states)}"
+                )
+        for name, quantity in self.declared.quantities.items():
+            if (name := quantity.sigma or name) in self.sigma and (least := quantity.dimensions) > dimensions:
+                raise EntryError(f"{entry}.sigma.{name}", f"needs `dimensions = {least}`, not {dimensions}")
         for name, site in self.sites().items():
             if isinstance(site, list) and len(site) != dimensions:
                 raise EntryError(f"{entry}.{name}", f"has {len(site)} numbers, but `dimensions = {dimensions}`")
+        if self.heading is not None and dimensions == 1:
+            raise EntryError(f"{entry}.heading", "needs `dimensions` of 2 or 3")
+        if (
+            self.max_range
+            and self.model != "position"
+            and RANGE not in (q.code for q in self.declared.quantities.values())
+        ):
+            raise EntryError(
+                f"{entry}.max_range", f"a {self.model} sensor does not say how far its target is; remove it"
+            )
+        if self.blind_band and not self.reads(RANGE_RATE):
+            raise EntryError(f"{entry}.blind_band", "needs a sensor that measures `doppler` or `range_rate`")
 
 
 class Waveform(Section):

@@ -4,46 +4,26 @@ import math
 import tomllib
 from collections.abc import Mapping
 from importlib import resources
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
 from kalmix.adapters.transport.topics import as_level
 from kalmix.config.base import PipelineBase
+from kalmix.config.declared import Metres, Place, Sigma
+from kalmix.config.formulas import check_names
+from kalmix.config.modes import Fraction, Mode, OwnState, Seconds
 from kalmix.config.section import EntryError, Positive, Section, require_known
-from kalmix.config.sensors import SIGMAS, Metres, Place, Sigma, TrackSensor, Transmitter
+from kalmix.config.sensors import TrackSensor, Transmitter
 from kalmix.config.units import MEASURES
-from kalmix.engine.tracking.spec import Motion, state_names
-
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Density = Annotated[float, Field(ge=0, le=1e15)]
-Seconds = Annotated[float, Field(ge=1e-6, le=1e12)]
+from kalmix.engine.tracking.declarations.motion import States
+from kalmix.engine.tracking.models.measurement import SENSORS
+from kalmix.engine.tracking.models.motion import MOTIONS
+from kalmix.engine.tracking.spec import MOST_STATES, RANGE
 
 PRESETS: dict[str, dict[str, Any]] = tomllib.loads(resources.files("kalmix").joinpath("presets.toml").read_text())
 _MOST_MODES = 12
-
-
-class Mode(Section):
-    model: Literal["constant_velocity", "constant_turn", "coordinated_turn", "constant_acceleration"]
-    noise: Density
-    vertical_noise: Density | None = None
-    turn_rate: Annotated[float, Field(ge=-1e6, le=1e6)] | None = None
-    turn_noise: Density | None = None
-    probability: Fraction | None = None
-    duration: Seconds | None = None
-
-    @property
-    def motion(self) -> Motion:
-        return Motion[self.model.upper()]
-
-    @model_validator(mode="after")
-    def _check_turn(self) -> Mode:
-        for name, owner in (("turn_rate", "constant_turn"), ("turn_noise", "coordinated_turn")):
-            if getattr(self, name) is not None and self.model != owner:
-                raise EntryError(name, f'is only for `model = "{owner}"`')
-        if self.model == "constant_turn" and self.turn_rate is None:
-            raise EntryError("turn_rate", "is missing; give degrees a second, positive to the left")
-        return self
+_GROUPS = list(dict.fromkeys(group for model in MOTIONS.values() for group in model.states))
 
 
 class Transition(Section):
@@ -67,14 +47,15 @@ class Initial(Section):
 
 class TrackPipeline(PipelineBase):
     quantities = (
-        *(name for name in MEASURES if name not in ("time", "return", "horizontal")),
-        *dict.fromkeys(f"sigma_{name}" for names in SIGMAS.values() for name in names),
+        *dict.fromkeys(name for model in SENSORS.values() for name in model.quantities),
+        *(name for name in MEASURES if name.startswith("sensor_")),
+        *dict.fromkeys(f"sigma_{name}" for model in SENSORS.values() for name in model.sigmas()),
         "covariance",
         "waveform",
     )
     explanations: ClassVar = {
-        "incomplete": "it lacks `lat` or `lon`, its `waveform`, or its moving sensor's place; or it is a scan with no"
-        " `origin`",
+        "incomplete": "it lacks `lat` or `lon`, its `waveform`, one of a formula's `inputs`, or its moving sensor's"
+        " place; or it is a scan with no `origin`",
         "impossible_value": "the position is beyond the sensor's `max_range`, or the covariance is not positive",
     }
 
@@ -82,9 +63,11 @@ class TrackPipeline(PipelineBase):
     dimensions: int = Field(2, ge=1, le=3)
     target: Literal["aircraft", "drone", "vehicle", "vessel", "pedestrian"] | None = None
     modes: dict[str, Mode] | None = Field(None, min_length=1, max_length=_MOST_MODES)
+    states: dict[str, OwnState] = Field(default_factory=dict, max_length=MOST_STATES)
     transition: Transition | None = None
     initial: Initial | None = None
     outliers: Literal["reject", "keep"] = "reject"
+    update: Literal["extended", "iterated"] = "extended"
     origin: Place | None = None
     max_speed: Positive | None = None
     coast_after: Seconds | None = None
@@ -105,8 +88,29 @@ class TrackPipeline(PipelineBase):
         straighten = {"model": "constant_velocity", "turn_noise": None} if self.dimensions == 1 else {}
         return {name: Mode.model_validate(mode | straighten) for name, mode in self.preset["modes"].items()}
 
-    def state_names(self) -> list[str]:
-        return state_names(self.dimensions, {mode.motion for mode in self.all_modes().values()})
+    def field_names(self) -> tuple[str, ...]:
+        own = (
+            (*each.inputs, *each.measures, *(f"sigma_{name}" for name in each.measures))
+            for each in self.sensors.values()
+        )
+        return sum(own, super().field_names())
+
+    def kinematic_names(self) -> list[str]:
+        return [order + axis for order in ("", "v") for axis in "xyz"[: self.dimensions]]
+
+    def state_groups(self) -> list[States]:
+        """Those that its modes add."""
+        used = {group for mode in self.all_modes().values() for group in MOTIONS[mode.model].states}
+        return [group for group in _GROUPS if group in used]
+
+    def shared_errors(self) -> dict[str, str]:
+        """By sensor, the state for the error of a site that it shares with another that can be in the same message."""
+        groups: dict[str, dict[str, frozenset[str]]] = {}
+        for name, sensor in self.sensors.items():
+            if setting := SENSORS[sensor.model].shares:
+                fields = frozenset(self.source(quantity, name)[0] for quantity in sensor.sigma)
+                groups.setdefault(f"{setting} {getattr(sensor, setting)}", {})[name] = fields
+        return {name: state for state, own in groups.items() if len(set(own.values())) > 1 for name in own}
 
     def lifetimes(self) -> tuple[float, float]:
         """The seconds of silence after which a track coasts, and ends."""
@@ -131,10 +135,13 @@ class TrackPipeline(PipelineBase):
 
     @model_validator(mode="after")
     def _check_modes(self) -> TrackPipeline:
-        modes = self.all_modes()
+        modes, built_in = self.all_modes(), [order + axis for order in ("", "v") for axis in "xyz"]
+        built_in += [name for group in _GROUPS for name in group.names(3)]
+        check_names("states", self.states, [*built_in, *MOTIONS["formula"].settings, *SENSORS["formula"].settings])
+        if len(self.states) + len(set(self.shared_errors().values())) > MOST_STATES:
+            raise EntryError("sensors", f"`states` and shared references come to more than the limit of {MOST_STATES}")
         for name, mode in modes.items():
-            if self.dimensions == 1 and "turn" in mode.model:
-                raise EntryError(f"modes.{name}.model", "a turn needs `dimensions` of 2 or 3")
+            mode.check_within(f"modes.{name}", "xyz"[: self.dimensions], self.kinematic_names(), self.states)
             if self.transition and self.modes and mode.duration is not None:
                 raise EntryError(f"modes.{name}.duration", "give durations or a `transition`, not both")
         given = [mode.probability for mode in modes.values() if mode.probability is not None]
@@ -145,6 +152,12 @@ class TrackPipeline(PipelineBase):
         coast, end = self.lifetimes()
         if end <= max(coast, self.lateness):
             raise EntryError("end_after", "must be longer than `coast_after` and `lateness`")
+        return self
+
+    @model_validator(mode="after")
+    def _check_sensors(self) -> TrackPipeline:
+        for name, sensor in self.sensors.items():
+            sensor.check_within(f"sensors.{name}", self.dimensions, [*self.kinematic_names(), *self.states])
         return self
 
     def command_templates(self, name: str) -> dict[str, str]:
@@ -159,28 +172,29 @@ class TrackPipeline(PipelineBase):
             entry = f"transmitters.{name}.sensors"
             require_known(entry, transmitter.sensors, self.sensors, "sensor")
             for sensor in transmitter.sensors:
-                if sensor in owned or not self.sensors[sensor].sigma.keys() & {"range", "delay"}:
+                if sensor in owned or not self.sensors[sensor].reads(RANGE):
                     raise EntryError(f"{entry}.{sensor}", "must measure range, and belong to one transmitter only")
                 owned.add(sensor)
         return self
 
     @model_validator(mode="after")
     def _check_frame(self) -> TrackPipeline:
-        for name, sensor in self.sensors.items():
-            sensor.check_dimensions(f"sensors.{name}", self.dimensions)
         if self.dimensions == 1 and self.frame_origin():
             raise EntryError("dimensions", "latitude and longitude need 2 or 3")
         models = {sensor.model for sensor in self.sensors.values()}
         forms = {type(site) for sensor in self.sensors.values() for site in sensor.sites().values()}
         on_earth = "geodetic" in models or Place in forms
-        on_axes = "position" in models or list in forms or self.initial
+        has_axes = "formula" in (mode.model for mode in self.all_modes().values()) or models & {"position", "formula"}
+        on_axes = has_axes or list in forms or self.initial
         if self.origin is None and on_earth and (on_axes or (len(models) > 1 and not forms)):
             raise EntryError(
                 "origin", "is missing; give { lat, lon, alt }, to relate x and y to latitude and longitude"
             )
         if self.initial:
-            require_known("initial.state", self.initial.state, self.state_names(), "state")
-            require_known("initial.sigma", self.initial.sigma, self.state_names(), "state")
+            added = (name for group in self.state_groups() for name in group.names(self.dimensions))
+            names = [*self.kinematic_names(), *self.states, *added]
+            require_known("initial.state", self.initial.state, names, "state")
+            require_known("initial.sigma", self.initial.sigma, names, "state")
             for axis in "xyz"[: self.dimensions]:
                 for entry in ("state", "sigma"):
                     if axis not in getattr(self.initial, entry):

@@ -2,6 +2,8 @@
 
 import math
 
+from kalmix.engine.tracking.models.measurement import SENSORS
+
 _FOOT, _NAUTICAL_MILE, _MILE = 0.3048, 1852.0, 1609.344
 
 UNITS = {
@@ -14,12 +16,11 @@ UNITS = {
 }
 
 MEASURES = {
-    **dict.fromkeys(("x", "y", "z", "range", "horizontal", "alt", "sensor_x", "sensor_y", "sensor_z"), "length"),
-    **dict.fromkeys(("vx", "vy", "vz", "range_rate", "speed", "vertical_rate"), "speed"),
+    **{name: each.unit for model in SENSORS.values() for name, each in model.quantities.items() if each.unit},
+    **dict.fromkeys(("horizontal", "sensor_x", "sensor_y", "sensor_z"), "length"),
     **dict.fromkeys(("sensor_vx", "sensor_vy", "sensor_vz"), "speed"),
-    **dict.fromkeys(("azimuth", "elevation", "course", "lat", "lon"), "angle"),
-    **dict.fromkeys(("time", "delay"), "time"),
-    "doppler": "frequency",
+    "sensor_heading": "angle",
+    "time": "time",
     "return": "fraction",
 }
 

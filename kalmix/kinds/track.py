@@ -34,7 +34,7 @@ class TrackKind(Kind):
                 "transmitter": row["transmitter"][:2].tolist() if row["bistatic"] else None,
             }
             for (name, sensor), row in zip(self._config.sensors.items(), self.estimator.sensor_rows(), strict=True)
-            if sensor.model in ("radar", "bistatic") and not math.isnan(row["place"][0])
+            if sensor.declared.needs_site and not math.isnan(row["place"][0])
         }
         return {"origin": origin and origin.model_dump(), "sites": sites}
 
@@ -65,12 +65,14 @@ class TrackKind(Kind):
         return dict(zip(self._config.sensors, self.estimator.sensor_rows()["fit"], strict=True))
 
     def totals(self) -> Floats:
-        return np.array(self.estimator.sensor_rows()["fit"][["nis", "readings", "outliers"]].tolist())
+        return np.array(self.estimator.sensor_rows()["fit"][["nis", "readings", "outliers", "left_out"]].tolist())
 
     def remarks(self, totals: Floats) -> Iterator[str]:
-        for sensor, (nis, readings, outliers) in zip(self._config.sensors, totals.tolist(), strict=True):
+        for sensor, (nis, readings, outliers, left_out) in zip(self._config.sensors, totals.tolist(), strict=True):
             if readings:
                 yield f", {sensor}: reduced chi-squared {nis / readings:.2f}, {counted(int(outliers), 'outlier')}"
+            if left_out:
+                yield f", {sensor}: {counted(int(left_out), 'reading')} left out, where its model has no value"
 
     def smoother(self) -> Smoothing:
         from kalmix.kinds.track_smoothing import TrackSmoothing

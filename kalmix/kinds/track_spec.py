@@ -1,43 +1,32 @@
 """Build a tracker: settle the defaults, and go from degrees to radians and from sites to positions."""
 
 import math
+from collections.abc import Iterator, Set
 from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
 
-from kalmix.config.sensors import LEAST_SIGMA, SIGMAS, Place, TrackSensor
+from kalmix.config.declared import LEAST_SIGMA, Place, numbers_of
+from kalmix.config.sensors import TrackSensor
 from kalmix.config.track import TrackPipeline
 from kalmix.engine.switching import Switching
 from kalmix.engine.tracking import spec
+from kalmix.engine.tracking.declarations import DEGREE, FAR, LIGHT
 from kalmix.engine.tracking.geodesy import site_position
+from kalmix.engine.tracking.models.measurement.formula import LARGEST
 from kalmix.engine.tracking.spec import Earth, Point
 from kalmix.engine.tracking.tracker import Tracker
-from kalmix.engine.tracking.waveforms import LIGHT
 from kalmix.intake.cells import BAD, NumberReader, WordReader
 from kalmix.intake.plan import Plan, Quantity
 
-_DEGREE = math.pi / 180
-_FAR, _FAST = 1e12, LIGHT
 _SIGMA = NumberReader(missing=(0.0,))  # devices send 0 when they do not know their accuracy
 _DEFAULT_DURATION = 30.0
-_DEFAULT_TURN_NOISE = 1.0
 _NOISE_REACH = 6.0  # sigmas by which noise may carry a reading past what is possible
 
-# The engine's quantity, the possible values, and the factor to the engine's unit.
-_READINGS = {
-    **{name: (spec.X + axis, -_FAR, _FAR, 1.0) for axis, name in enumerate("xyz")},
-    **{f"v{name}": (spec.VX + axis, -_FAST, _FAST, 1.0) for axis, name in enumerate("xyz")},
-    "range": (spec.RANGE, 0.0, _FAR, 1.0),
-    "delay": (spec.RANGE, 0.0, _FAR / LIGHT, LIGHT),
-    "range_rate": (spec.RANGE_RATE, -_FAST, _FAST, 1.0),
-    "doppler": (spec.RANGE_RATE, -1e12, 1e12, -LIGHT),
-    "azimuth": (spec.AZIMUTH, -360.0, 360.0, _DEGREE),
-    "elevation": (spec.ELEVATION, -90.0, 90.0, _DEGREE),
-    "lat": (spec.LAT, -90.0, 90.0, _DEGREE),
-    "lon": (spec.LON, -180.0, 360.0, _DEGREE),
-    "alt": (spec.ALT, -2e4, 1e8, 1.0),
-    "speed": (spec.SPEED, 0.0, _FAST, 1.0),
-    "course": (spec.COURSE, -360.0, 360.0, _DEGREE),
-    "vertical_rate": (spec.VERTICAL_RATE, -_FAST, _FAST, 1.0),
-}
+
+class _Field(NamedTuple):
+    quantity: Quantity
+    scale: float = 1.0  # to the engine's unit
+    sigma: float = 0.0  # in that unit
 
 
 def _radians(place: Place) -> Point:
@@ -66,7 +55,7 @@ def _library(config: TrackPipeline, sensor: str) -> tuple[Quantity, tuple[float,
         if sensor in transmitter.sensors and transmitter.snr and transmitter.waveforms:
             codes = {name.strip().lower(): first + index for index, name in enumerate(transmitter.waveforms)}
             reader = WordReader(codes, BAD, f"one of {', '.join(transmitter.waveforms):.200}")
-            field = Quantity("waveform", spec.WAVEFORM, 0, _FAR, reader, is_reading=False)
+            field = Quantity("waveform", spec.WAVEFORM, 0, FAR, reader, is_reading=False)
             return field, (10 ** (transmitter.snr.db / 10), transmitter.snr.range)
         first += len(transmitter.waveforms)
     return None
@@ -86,78 +75,91 @@ def _transmitters(config: TrackPipeline) -> tuple[spec.Transmitter, ...]:
     )
 
 
-def _sensor(config: TrackPipeline, own_name: str, sensor: TrackSensor) -> tuple[list[Quantity], spec.Sensor]:
-    quantities, scales, sigmas = [], [], []
-    named = config.fields.keys() | sensor.fields.keys()
-    library = _library(config, own_name)
-    for sigma_name in (name for name in SIGMAS[sensor.model] if name in sensor.sigma):
-        sigma = sensor.sigma[sigma_name]
-        for name in ("lat", "lon") if sigma_name == "horizontal" else (sigma_name,):
-            code, low, high, scale = _READINGS[name]
-            if name == "doppler" and sensor.carrier:  # a radar's range is half its path
-                scale /= sensor.carrier * (2 if sensor.model == "radar" else 1)
-            if code == spec.RANGE and sensor.max_range:
-                high = sensor.max_range / scale
-            slack = _NOISE_REACH * sigma if code in (spec.RANGE, spec.AZIMUTH, spec.ELEVATION, spec.SPEED) else 0.0
-            if library and code == spec.RANGE:  # its noise is mostly the waveform's
-                slack = _FAR
-            if f"sigma_{sigma_name}" in named:
-                own = Quantity(f"sigma_{sigma_name}", spec.SIGMA + code, LEAST_SIGMA, _FAR, _SIGMA, is_reading=False)
-                quantities.append(own)
-                scales.append(1.0 if sigma_name == "horizontal" else scale)
-                sigmas.append(0.0)
-            quantities.append(Quantity(name, code, low - slack, high + (slack if code != spec.RANGE else 0.0)))
-            scales.append(scale)
-            sigmas.append(sigma if sigma_name == "horizontal" else sigma * abs(scale))
-    polar = sensor.model in ("radar", "bistatic")
-    if library:
-        quantities.append(library[0])
-    has_covariance = "covariance" in named and not polar
+def _readings(sensor: TrackSensor, named: Set[str], has_waveforms: bool) -> Iterator[_Field]:
+    numbers = numbers_of(sensor, sensor.declared.settings)
+    for name, quantity in sensor.declared.quantities.items():
+        if (sigma := sensor.sigma.get(sigma_name := quantity.sigma or name)) is None:
+            continue
+        code, scale = quantity.code, quantity.scale(numbers) if callable(quantity.scale) else quantity.scale
+        slack, sigma_scale = _NOISE_REACH * sigma * quantity.has_slack, 1.0 if quantity.sigma else abs(scale)
+        low, high = quantity.low - slack, quantity.high + slack
+        if code == spec.RANGE:  # under a waveform its noise is mostly that's
+            low, high = -FAR if has_waveforms else low, sensor.max_range / scale if sensor.max_range else quantity.high
+        if (own := f"sigma_{sigma_name}") in named:
+            yield _Field(Quantity(own, spec.SIGMA + code, LEAST_SIGMA, FAR, _SIGMA, is_reading=False), sigma_scale)
+        yield _Field(Quantity(name, code, low, high), scale, sigma * sigma_scale)
+
+
+def _context(name: str, code: int, low: float, high: float, scale: float = 1.0, part: str = "") -> _Field:
+    return _Field(Quantity(name, code, low, high, is_reading=False, part=part), scale)
+
+
+def _covariance(dimensions: int) -> Iterator[_Field]:
     for index, (i, j) in enumerate(combinations_with_replacement(range(3), 2)):
-        if has_covariance and j < config.dimensions:
-            low = LEAST_SIGMA**2 if i == j else -_FAR
-            entry = Quantity("covariance", spec.COVARIANCE + index, low, _FAR, is_reading=False, part=f".{i}.{j}")
-            quantities.append(entry)
-    for axis, name in enumerate("xyz"[: config.dimensions] if polar or sensor.max_range else ""):
-        quantities.append(Quantity(f"sensor_{name}", spec.SENSOR_X + axis, -_FAR, _FAR, is_reading=False))
-        if sensor.sigma.keys() & {"range_rate", "doppler"}:
-            quantities.append(Quantity(f"sensor_v{name}", spec.SENSOR_VX + axis, -_FAST, _FAST, is_reading=False))
-    scales += [1.0] * (len(quantities) - len(scales))
-    receiver = _position(config, sensor.position or sensor.receiver or (None if polar else [0.0] * 3))
-    reach = sensor.max_range if sensor.max_range and not polar else math.inf
-    by_name = {quantity.name: abs(scale) for quantity, scale in zip(quantities, scales, strict=True)}
-    return quantities, spec.Sensor(
-        tuple(scales),
-        tuple(sigmas),
-        receiver,
-        _position(config, sensor.transmitter),
-        reach,
+        if j < dimensions:
+            low = LEAST_SIGMA**2 if i == j else -FAR
+            yield _context("covariance", spec.COVARIANCE + index, low, FAR, part=f".{i}.{j}")
+
+
+def _place(sensor: TrackSensor, dimensions: int, is_placed: bool) -> Iterator[_Field]:
+    """What a message may say of where its sensor is. These fields come last."""
+    moves = is_placed and (sensor.reads(spec.RANGE_RATE) or not sensor.declared.needs_site)
+    for axis, name in enumerate("xyz"[:dimensions] if is_placed or sensor.max_range else ""):
+        yield _context(f"sensor_{name}", spec.SENSOR_X + axis, -FAR, FAR)
+        if moves:
+            yield _context(f"sensor_v{name}", spec.SENSOR_VX + axis, -LIGHT, LIGHT)
+    if is_placed and dimensions > 1 and "heading" in sensor.declared.settings:
+        yield _context("sensor_heading", spec.SENSOR_HEADING, -360.0, 360.0, DEGREE)
+
+
+def _sensor(
+    config: TrackPipeline, name: str, sensor: TrackSensor, shared: str | None
+) -> tuple[list[Quantity], spec.Sensor]:
+    model, library, named = sensor.declared, _library(config, name), config.fields.keys() | sensor.fields.keys()
+    sites = {setting: _position(config, site) for setting, site in sensor.sites().items()}
+    numbers = {own: value * model.settings[own].scale for own, value in numbers_of(sensor, model.settings).items()}
+    turns = "heading" in model.settings and ("heading" in numbers or "sensor_heading" in named)
+    is_mounted = not model.needs_site and (turns or bool(sensor.measures and sites))
+    has_covariance = "covariance" in named and (spec.X, spec.Y) in model.covariances
+    fields = [
+        *_readings(sensor, named, bool(library)),
+        *([_Field(library[0])] if library else ()),
+        *(_covariance(config.dimensions) if has_covariance else ()),
+        *(_context(own, spec.OWN + model.constants().index((own, 0)), -LARGEST, LARGEST) for own in model.inputs),
+        *_place(sensor, config.dimensions, model.needs_site or is_mounted),
+    ]
+    given = [each for own, each in model.quantities.items() if (each.sigma or own) in sensor.sigma]
+    scales = {field.quantity.name: abs(field.scale) for field in fields}
+    return [field.quantity for field in fields], spec.Sensor(
+        model,
+        tuple(sorted({reading for each in given for reading in each.readings or [each.code]})),
+        tuple(site[axis] if (site := sites.get(own)) else numbers.get(own, 0.0) for own, axis in model.constants()),
+        numbers.get("heading", 0.0),
+        is_mounted,
+        shared,
+        tuple(field.scale for field in fields),
+        tuple(field.sigma for field in fields),
+        sites.get(model.site or "", None if model.needs_site else (0.0, 0.0, 0.0)),
+        sites.get("transmitter"),
+        sensor.max_range if sensor.max_range and not model.needs_site else math.inf,
         has_covariance,
-        sensor.max_range if sensor.max_range and polar else math.inf,
+        sensor.max_range if sensor.max_range and model.needs_site else math.inf,
         sensor.detection_probability,
         sensor.clutter,
-        (sensor.blind_band or 0.0) * by_name.get("doppler", 1.0),
+        (sensor.blind_band or 0.0) * scales.get("doppler", 1.0),
         library[1] if library else None,
     )
 
 
-def _modes(config: TrackPipeline) -> tuple[spec.Mode, ...]:
+def _modes(config: TrackPipeline) -> Iterator[spec.Mode]:
     modes = config.all_modes()
     given = [mode.probability for mode in modes.values() if mode.probability is not None]
     share = max(1 - sum(given), 0.0) / max(len(modes) - len(given), 1)
     total = sum(given) + share * (len(modes) - len(given))
-    return tuple(
-        spec.Mode(
-            name,
-            mode.motion,
-            mode.noise,
-            mode.noise if mode.vertical_noise is None else mode.vertical_noise,
-            math.radians(mode.turn_rate or 0.0),
-            (_DEFAULT_TURN_NOISE if mode.turn_noise is None else mode.turn_noise) * _DEGREE**2,
-            (share if mode.probability is None else mode.probability) / total,
-        )
-        for name, mode in modes.items()
-    )
+    for name, mode in modes.items():
+        model = mode.declared
+        settings = {own: value * model.settings[own].scale for own, value in numbers_of(mode, model.settings).items()}
+        yield spec.Mode(name, model, settings, (share if mode.probability is None else mode.probability) / total)
 
 
 def _life(config: TrackPipeline) -> spec.Life:
@@ -168,24 +170,33 @@ def _life(config: TrackPipeline) -> spec.Life:
         *config.lifetimes(),
         config.lost_after or preset["lost_after"],
         tuple(preset["height"]),
-        math.radians(preset["turn_sigma"]),
-        preset["acceleration_sigma"],
     )
 
 
-def _initial(config: TrackPipeline, life: spec.Life) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
-    if config.initial is None:
-        return None
-    defaults = {"v": life.max_speed / 2, "a": life.acceleration_sigma, "t": math.degrees(life.turn_sigma)}
-    units = {name: _DEGREE if name == "turn_rate" else 1.0 for name in config.state_names()}
-    return (
-        tuple(config.initial.state.get(name, 0.0) * unit for name, unit in units.items()),
-        tuple((config.initial.sigma.get(name) or defaults[name[0]]) * unit for name, unit in units.items()),
-    )
+def _states(config: TrackPipeline, life: spec.Life) -> Iterator[spec.State]:
+    starts, sigmas = (config.initial.state, config.initial.sigma) if config.initial else ({}, {})
+
+    def state(name: str, start: float, sigma: float, scale: float = 1.0, **more: Any) -> spec.State:
+        return spec.State(name, starts.get(name, start) * scale, sigmas.get(name, sigma) * scale, **more)
+
+    yield from (state(name, 0.0, life.max_speed / 2) for name in config.kinematic_names())
+    yield from (state(name, own.start, own.sigma, noise=own.noise, shown=1.0) for name, own in config.states.items())
+    yield from (spec.State(name, 0.0, 1.0, is_fleeting=True) for name in dict.fromkeys(config.shared_errors().values()))
+    for group in config.state_groups():
+        for name in group.names(config.dimensions):
+            yield state(
+                name,
+                0.0,
+                config.preset[group.sigma],
+                group.scale,
+                is_observed=False,
+                shown=group.is_shown / group.scale,
+            )
 
 
 def build(config: TrackPipeline) -> tuple[Plan, Tracker]:
-    sensors = {name: _sensor(config, name, sensor) for name, sensor in config.sensors.items()}
+    shared = config.shared_errors()
+    sensors = {name: _sensor(config, name, sensor, shared.get(name)) for name, sensor in config.sensors.items()}
     plan = Plan(config, {name: quantities for name, (quantities, _) in sensors.items()}, needs_time=True)
     if config.transition:
         switching = Switching.from_matrix(config.transition.matrix, config.transition.interval)
@@ -196,11 +207,13 @@ def build(config: TrackPipeline) -> tuple[Plan, Tracker]:
     life = _life(config)
     settings = spec.TrackSpec(
         config.dimensions,
-        _modes(config),
+        tuple(_modes(config)),
         tuple(sensor for _, sensor in sensors.values()),
         life,
-        _initial(config, life),
+        tuple(_states(config, life)),
+        config.initial is not None,
         config.outliers == "reject",
+        config.update == "iterated",
         *_frame(config),
         config.lateness,
         config.max_keys,

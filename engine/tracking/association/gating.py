@@ -38,6 +38,8 @@ def gate_scan(workspace: Workspace, sensor: Sensor, scan: Scan, tracks: Forecast
     expected, variance = workspace.expect(scan.sensor, scan.template, tracks)
 
     def within_reach(places: Floats) -> NDArray[np.bool_]:
+        if sensor.max_range == np.inf == sensor.reach:
+            return np.ones(len(places), bool)
         if sensor.reach < np.inf:
             return np.asarray(~(places[:, RANGE] > sensor.reach))
         site, d = scan.place, workspace.dimensions

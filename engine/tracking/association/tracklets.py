@@ -35,7 +35,7 @@ def extend(chains: Floats, time: float, scan: float, values: Floats, z: Floats, 
     if len(chains) and len(new):
         dt = np.maximum(time - chains[:, TIME, None], 1e-6)
         moved, sped = new[:, PLACE] - chains[:, PLACE, None], new[:, RATE] - chains[:, RATE, None]
-        agility = 2 * np.sqrt(max(mode.noise for mode in spec.modes))  # a path has two legs
+        agility = 2 * np.sqrt(spec.agility)  # a path has two legs
         drift = (new[:, RATE] + chains[:, RATE, None]) / 2 * dt
         slack = (spec.life.max_speed * dt / 2) ** 2 if axis == RANGE else (0.02 * dt) ** 2
         known = ~np.isnan(chains[:, ACCELERATION, None])

@@ -4,12 +4,10 @@ import math
 
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import WIDTH, Lanes, Number, anywhere, every_lane, where, with_lane
-from kalmix.engine.compiled.memory import lanes_from, local_like, transpose
+from kalmix.engine.compiled.memory import call, lanes_from, local_like, transpose
 from kalmix.engine.compiled.struct import Array, Matrix, Rows
 from kalmix.engine.switching import transition
-from kalmix.engine.tracking.bank import Bank
-from kalmix.engine.tracking.models.motion import move
-from kalmix.engine.tracking.spec import Motion
+from kalmix.engine.tracking.bank import Bank, Filter
 from kalmix.engine.tracking.table import State
 
 
@@ -93,18 +91,18 @@ def _match(bank: Bank, x: Array[Lanes], P: Matrix[Lanes], first: int, stop: int)
 
 
 @inline
-def _lend(bank: Bank, owner: Motion, first: int, stop: int) -> None:
+def _lend(bank: Bank, first: int, stop: int) -> None:
     """Give the states that only some modes estimate to the others, so that mixing does not drag them to zero."""
     total = every_lane(0.0)
     for m in range(len(bank.modes)):
-        bank.modes[m].weight = bank.modes[m].mu + 1e-300 if bank.modes[m].motion == owner else 0.0
+        bank.modes[m].weight = bank.modes[m].mu + 1e-300 if math.isnan(bank.modes[m].assumed[first]) else 0.0
         total += bank.modes[m].weight
     for m in range(len(bank.modes)):
         bank.modes[m].weight /= total
     _match(bank, bank.x, bank.P, first, stop)
     for m in range(len(bank.modes)):
         mode = bank.modes[m]
-        if mode.motion != owner:
+        if not math.isnan(mode.assumed[first]):
             for i in range(first, stop):
                 mode.x[i] = bank.x[i]
                 for j in range(len(mode.x)):
@@ -112,16 +110,14 @@ def _lend(bank: Bank, owner: Motion, first: int, stop: int) -> None:
 
 
 @routine
-def predict(bank: Bank, lanes: int) -> None:
-    """Mix, with c_m = sum_l p_lm mu_l and weights p_lm mu_l / c_m, then move each mode by `bank.dt`. mu_m = c_m."""
-    modes, n, d = bank.modes, len(bank.x), len(bank.axes)
+def mix(bank: Bank) -> None:
+    """Into `x0` and `P0`, for `bank.dt`, with c_m = sum_l p_lm mu_l and weights p_lm mu_l / c_m. mu_m = c_m."""
+    modes, n = bank.modes, len(bank.x)
     if anywhere(~(bank.dt == bank.last_dt)):
         transition(bank.switching, bank.dt, len(modes))
         bank.last_dt = bank.dt
-    if len(bank.accelerations) > 0:
-        _lend(bank, Motion.CONSTANT_ACCELERATION, 2 * d, 3 * d)
-    if len(bank.turn) > 0:
-        _lend(bank, Motion.COORDINATED_TURN, n - 1, n)
+    for group in range(bank.lent_count if n > len(bank.observed) else 0):
+        _lend(bank, bank.lent[group, 0], bank.lent[group, 1])
     for m in range(len(modes)):
         c = every_lane(0.0)
         for source in range(len(modes)):
@@ -132,11 +128,29 @@ def predict(bank: Bank, lanes: int) -> None:
         _match(bank, modes[m].x0, modes[m].P0, 0, n)
         modes[m].density = c
     for m in range(len(modes)):
-        mode = modes[m]
-        mode.mu = mode.density
-        move(bank, mode, local_like(mode.P), bank.dt, lanes)
-        for i in range(2 * d):
-            mode.predicted[i] = mode.x[i]
+        modes[m].mu = modes[m].density
+
+
+@inline
+def move(mode: Filter, function: int, dt: Number, cross: Matrix[Lanes]) -> None:
+    """Predict `x0` and `P0` into `x` and `P`, in as many parts as the mode's `prediction` asks for."""
+    mode.whole = mode.remaining = mode.stride = dt
+    call(function, mode, cross)
+    while mode.integrates and anywhere(mode.remaining > 0.0):
+        for i in range(len(mode.x)):
+            mode.x0[i] = mode.x[i]
+            for j in range(i, len(mode.x)):
+                mode.P0[i, j] = mode.P[i, j]
+        call(function, mode, cross)
+    for i in range(len(mode.predicted)):
+        mode.predicted[i] = mode.x[i]
+
+
+@inline
+def predict(bank: Bank) -> None:
+    mix(bank)
+    for m in range(len(bank.modes)):
+        move(bank.modes[m], bank.modes[m].function, bank.dt, bank.P)
 
 
 @inline
@@ -172,13 +186,11 @@ def begin(bank: Bank, lane: int) -> None:
 
 @inline
 def begin_at(bank: Bank, lane: int, x: Array[float], P: Matrix[float]) -> None:
-    """The same, with position and velocity from the solver's x (6) and P (6, 6)."""
+    """The same, with the observed states from the solver."""
     begin(bank, lane)
-    d = len(bank.axes)
     for m in range(len(bank.modes)):
         mode = bank.modes[m]
-        for i in range(2 * d):
-            row = i if i < d else 3 + i - d
-            mode.x[i, lane] = mode.predicted[i, lane] = x[row]
-            for j in range(2 * d):
-                mode.P[i, j, lane] = P[row, j if j < d else 3 + j - d]
+        for i in range(len(bank.observed)):
+            mode.x[i, lane] = mode.predicted[i, lane] = x[i]
+            for j in range(len(bank.observed)):
+                mode.P[i, j, lane] = P[i, j]

@@ -9,13 +9,13 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from kalmix.engine.compiled.functions import decay
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.lanes import WIDTH, Lanes, Number, every_lane, where, with_lane
+from kalmix.engine.compiled.lanes import WIDTH, Lanes, Number, anywhere, every_lane, where, with_lane
 from kalmix.engine.compiled.memory import local_like
 from kalmix.engine.compiled.struct import Array, Matrix
 from kalmix.engine.tracking.bank import Bank, Filter
-from kalmix.engine.tracking.models.measurement import linearise, spread_of
-from kalmix.engine.tracking.models.readings import spread_first
-from kalmix.engine.tracking.table import Line, Measurement
+from kalmix.engine.tracking.models.readings import has, is_defined, linearise, spread_first
+from kalmix.engine.tracking.spec import READINGS
+from kalmix.engine.tracking.table import Line, TrackTable
 
 
 @inline
@@ -39,30 +39,38 @@ def _fold(mode: Filter, folded: Filter, takes: Number) -> None:
 def open_update(bank: Bank, lanes: int) -> None:
     takes = every_lane(1.0)
     for m in range(len(bank.modes)):
-        bank.modes[m].nis, bank.modes[m].density = 0.0, 1.0
+        mode = bank.modes[m]
+        mode.nis, mode.density = 0.0, 1.0
+        for i in range(2 * len(bank.axes), len(bank.observed)):
+            if bank.fleeting[i]:
+                mode.x[i] = mode.predicted[i] = 0.0
+                for j in range(len(mode.x)):
+                    mode.P[i, j] = mode.P[j, i] = 1.0 if i == j else 0.0
         if _is_folded(bank, lanes):
-            _fold(bank.modes[m], bank.folded, takes > 0.0)
+            _fold(mode, bank.folded, takes > 0.0)
             takes = with_lane(takes, m, 0.0)
 
 
 @inline
-def _absorb(mode: Filter, x: Array[Lanes], P: Matrix[Lanes], line: Line, read: Number) -> tuple[Number, Number]:
+def _absorb(
+    x: Array[Lanes], P: Matrix[Lanes], line: Line, point: Array[Lanes], observed: int, read: Number
+) -> tuple[Number, Number]:
     """One scalar update of x (n) and P's upper triangle (n, n). Returns the NIS, y^2 / s, and s.
 
-    y = line.y - h (x - predicted), s = h P h' + r, K = P h' / s and x += K y. In turn, these equal the stacked update.
+    y = line.y - h (x - point), s = h P h' + r, K = P h' / s and x += K y. In turn, these equal the stacked update.
     """
-    h, Ph, left, n, d = local_like(x), local_like(x), local_like(P), len(x), len(mode.predicted) // 2
+    h, Ph, left, n = local_like(x), local_like(x), local_like(P), len(x)
     y, r = where(read, line.y, 0.0), where(read, line.r, 1.0)
-    for i in range(d):
-        h[i], h[d + i] = where(read, line.h[i], 0.0), where(read, line.h[3 + i], 0.0)
+    for i in range(observed):
+        h[i] = where(read, line.h[i], 0.0)
     for i in range(n):
         total = P[0, i] * h[0]
-        for k in range(1, 2 * d):
+        for k in range(1, observed):
             total += P[min(i, k), max(i, k)] * h[k]
         Ph[i] = total
     s = r
-    for k in range(2 * d):
-        y -= h[k] * (x[k] - mode.predicted[k])
+    for k in range(observed):
+        y -= h[k] * (x[k] - point[k])
         s += h[k] * Ph[k]
     inverse = 1.0 / s
     # Joseph's form, A (I - K h)' + K r K' with A = (I - K h) P, stays positive when a reading is far sharper than P.
@@ -73,7 +81,7 @@ def _absorb(mode: Filter, x: Array[Lanes], P: Matrix[Lanes], line: Line, read: N
             left[i, k] = P[min(i, k), max(i, k)] - gain * Ph[k]
     for i in range(n):
         excess = Ph[i] * inverse * r
-        for k in range(2 * d):
+        for k in range(observed):
             excess -= left[i, k] * h[k]
         for j in range(n):
             if j >= i:
@@ -81,29 +89,46 @@ def _absorb(mode: Filter, x: Array[Lanes], P: Matrix[Lanes], line: Line, read: N
     return y * y * inverse, s
 
 
-@inline
-def _axes(numbers: Array[Lanes], first: int, d: int) -> tuple[Number, Number, Number]:
-    zero = every_lane(0.0)
-    return numbers[first], numbers[first + 1] if d > 1 else zero, numbers[first + 2] if d > 2 else zero
+@routine
+def _try(bank: Bank, table: TrackTable, mode: Filter, present: int) -> None:
+    """Update `x` and `P` into `x0` and `P0`. `trial_nis` is sum y^2 / s, and `trial_spread` is sqrt(prod s / r).
+
+    An iterated update starts again from the prediction, linearised half way to its last result. A whole step can swing
+    to and fro for ever where h is strongly curved.
+    """
+    x, P, measurement, linear = local_like(mode.x), local_like(mode.P), table.measurement, table.linear
+    observed, spread = len(bank.observed), mode.P
+    for turn in range(bank.iterations):
+        for i in range(observed):
+            linear.x[i] = 0.5 * (linear.x[i] + mode.x0[i]) if turn else mode.predicted[i]
+        linearise(table, measurement, spread, len(bank.axes), True)
+        _copy(mode.x, mode.P, x, P)
+        nis, variance, reading = every_lane(0.0), every_lane(1.0), 0
+        while present >> reading:
+            reading += trailing_zeros(present >> reading)
+            read = measurement.z[reading] == measurement.z[reading]
+            own, s = _absorb(x, P, linear.lines[reading], linear.x, observed, read)
+            nis += own
+            variance *= s / where(
+                read, measurement.r[reading], 1.0
+            )  # r is common to the modes, and keeps this in range
+            reading += 1
+        _copy(x, P, mode.x0, mode.P0)
+        mode.trial_nis, mode.trial_spread, spread = nis, math.sqrt(variance), mode.P0
 
 
 @routine
-def _try(bank: Bank, mode: Filter, measurement: Measurement, present: int, lines: Array[Line], lanes: int) -> None:
-    """Update `x` and `P` into `x0` and `P0`. `trial_nis` is sum y^2 / s, and `trial_spread` is sqrt(prod s / r)."""
-    x, P, d = local_like(mode.x), local_like(mode.P), len(bank.axes)
-    position, velocity = _axes(mode.predicted, 0, d), _axes(mode.predicted, d, d)
-    linearise(measurement, present, position, velocity, spread_of(mode.P, d), bank.careful > 0, lines, lanes)
-    _copy(mode.x, mode.P, x, P)
-    nis, variance, reading = every_lane(0.0), every_lane(1.0), 0
-    while present >> reading:
-        reading += trailing_zeros(present >> reading)
-        read = measurement.z[reading] == measurement.z[reading]
-        own, s = _absorb(mode, x, P, lines[reading], read)
-        nis += own
-        variance *= s / where(read, measurement.r[reading], 1.0)  # r is common to the modes, and keeps this in range
-        reading += 1
-    _copy(x, P, mode.x0, mode.P0)
-    mode.trial_nis, mode.trial_spread = nis, math.sqrt(variance)
+def _leave_out(bank: Bank, table: TrackTable, present: int) -> None:
+    """Blank the readings that some mode has no value for, since the modes must be weighed on the same ones."""
+    measurement, linear = table.measurement, table.linear
+    for m in range(len(bank.modes)):
+        for i in range(len(bank.observed)):
+            linear.x[i] = bank.modes[m].predicted[i]
+        linearise(table, measurement, bank.modes[m].P, len(bank.axes), True)
+        for reading in range(READINGS):
+            if has(present, reading):
+                is_kept = is_defined(linear.lines[reading], len(bank.observed))
+                measurement.z[reading] = where(is_kept, measurement.z[reading], math.nan)
 
 
 @inline
@@ -125,25 +150,31 @@ def _keep(mode: Filter, passed: Number) -> None:
 
 
 @inline
-def take_measurement(bank: Bank, measurement: Measurement, present: int, lines: Array[Line], lanes: int) -> Number:
-    """Update every mode, except in lanes where the least NIS of any mode exceeds `bank.gate`.
+def take_measurement(bank: Bank, table: TrackTable, present: int, lanes: int) -> Number:
+    """Update every mode by `table.measurement`, except in lanes where the least NIS of any mode exceeds `bank.gate`.
 
     Sets `bank.nis` to that least NIS, and returns sum mu_m NIS_m.
     """
     modes, folded, is_folded = bank.modes, bank.folded, _is_folded(bank, lanes)
-    if is_folded:
-        spread_first(measurement, present)
-        _try(bank, folded, measurement, present, lines, len(modes))
-    best, average = every_lane(math.inf), every_lane(0.0)
-    for m in range(len(modes)):
-        mode = modes[m]
+    for attempt in range(2):
+        bank.left_out = attempt
         if is_folded:
-            mode.trial_nis, mode.trial_spread = every_lane(folded.trial_nis[m]), every_lane(folded.trial_spread[m])
-        else:
-            _try(bank, mode, measurement, present, lines, lanes)
-        best = where((mode.mu > 0.0) & (mode.trial_nis < best), mode.trial_nis, best)
-        average += mode.mu * mode.trial_nis
-    bank.nis = best
+            spread_first(table, table.measurement, present)
+            _try(bank, table, folded, present)
+        best, average = every_lane(math.inf), every_lane(0.0)
+        for m in range(len(modes)):
+            mode = modes[m]
+            if is_folded:
+                mode.trial_nis, mode.trial_spread = every_lane(folded.trial_nis[m]), every_lane(folded.trial_spread[m])
+            else:
+                _try(bank, table, mode, present)
+            best = where((mode.mu > 0.0) & (mode.trial_nis < best), mode.trial_nis, best)
+            average += mode.mu * mode.trial_nis
+        is_sound = average < math.inf
+        if bank.left_out or not anywhere(~is_sound & (bank.gate < math.inf)):
+            break
+        _leave_out(bank, table, present)
+    bank.nis = best = where(is_sound, best, math.inf)
     passed = best <= bank.gate
     for m in range(len(modes)):
         mode = modes[m]

@@ -6,9 +6,9 @@ from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import Array
 from kalmix.engine.stream.clock import agrees
 from kalmix.engine.stream.history import NONE
-from kalmix.engine.stream.inbox import Batch, Message, value_of
+from kalmix.engine.stream.inbox import MOST_FIELDS, Batch, Message, value_of
 from kalmix.engine.stream.reasons import Reason
-from kalmix.engine.tracking.spec import COVARIANCE, LAT, LON, SENSOR_X, WAVEFORM
+from kalmix.engine.tracking.spec import COVARIANCE, LAT, LON, OWN, SENSOR_X, SIGMA, WAVEFORM
 from kalmix.engine.tracking.table import Track, TrackTable
 
 _UNLIKELY_GAP = 30 * 86400.0
@@ -32,6 +32,16 @@ def _lacks(inbox: Batch, message: Message, sensor: int, quantity: int) -> bool:
     return math.isnan(value_of(inbox, message.values, sensor, quantity))
 
 
+@routine
+def _lacks_an_input(inbox: Batch, message: Message, sensor: int) -> bool:
+    fields, reads, lacks = inbox.sensors[sensor].fields, False, False
+    for index in range(MOST_FIELDS):
+        is_absent = math.isnan(message.values[fields[index].column])
+        reads |= fields[index].is_reading > 0 and not is_absent
+        lacks |= OWN <= fields[index].quantity < SIGMA and is_absent
+    return reads and lacks
+
+
 @inline
 def check_sensors(table: TrackTable, inbox: Batch, message: Message) -> Reason:
     """Hold each sensor to its reach and to whole positions."""
@@ -40,6 +50,8 @@ def check_sensors(table: TrackTable, inbox: Batch, message: Message) -> Reason:
         if table.earth and _lacks(inbox, message, sensor, LAT) != _lacks(inbox, message, sensor, LON):
             return Reason.INCOMPLETE
         if settings.snr and message.readings and _lacks(inbox, message, sensor, WAVEFORM):
+            return Reason.INCOMPLETE
+        if settings.inputs and _lacks_an_input(inbox, message, sensor):
             return Reason.INCOMPLETE
         if settings.has_covariance and not _is_positive(inbox, message.values, sensor):
             return Reason.IMPOSSIBLE_VALUE
@@ -50,7 +62,7 @@ def check_sensors(table: TrackTable, inbox: Batch, message: Message) -> Reason:
                 site = settings.place[axis] if math.isnan(site) else site
                 if math.isnan(site) and message.readings:
                     return Reason.INCOMPLETE
-                offset = value_of(inbox, message.values, sensor, axis) - site
+                offset = value_of(inbox, message.values, sensor, axis) - (0.0 if settings.is_mounted else site)
                 distance2 += 0.0 if math.isnan(offset) else offset * offset
             if distance2 > settings.max_range**2 and not message.is_scan:
                 return Reason.IMPOSSIBLE_VALUE

@@ -25,6 +25,8 @@ def tally(table: TrackTable, job: Job, lane: int) -> None:
     for sensor in range(node.sensor, node.sensor_stop):
         outcome, fit = table.sensors[sensor].outcomes[lane], table.sensors[sensor].fit
         readings, outcome.readings = outcome.readings, 0
+        fit.left_out += outcome.left_out * job.counted
+        outcome.left_out = 0
         if not (readings and job.counted):
             continue
         nis = outcome.average if outcome.average < _MOST_NIS * readings else _MOST_NIS * readings

@@ -10,6 +10,7 @@ from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import where
 from kalmix.engine.compiled.vectors import length, load, store, subtract
 from kalmix.engine.stream.inbox import Batch
+from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.geodesy import copy_frame, separation
 from kalmix.engine.tracking.management.initiation import MISFIT, SOLVED, solve
 from kalmix.engine.tracking.table import WINDOW, Frame, Job, State, TrackTable
@@ -36,17 +37,17 @@ def begin_life(state: State, frame: Frame, hits: int) -> None:
 
 
 @inline
-def _first_start(table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
+def _first_start(bank: Bank, table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
     state.window = min(state.window + 1, WINDOW)
-    outcome, misfit = solve(table, inbox, job.node, state.window)
+    outcome, misfit = solve(bank, table, inbox, job.node, state.window)
     job.misfit = misfit
     if outcome == MISFIT and state.hits == 0:
         state.failures += 1
         if state.failures < _STRIKES:  # a wild reading, which a shorter window will lose
             state.window //= 2
             return False
-        for i in range(6):  # the sigmas are too small for any window to fit
-            for j in range(6):
+        for i in range(len(bank.observed)):  # the sigmas are too small for any window to fit
+            for j in range(len(bank.observed)):
                 table.solver.best_covariance[i, j] *= misfit
     elif outcome != SOLVED:
         return False
@@ -56,7 +57,7 @@ def _first_start(table: TrackTable, inbox: Batch, job: Job, state: State) -> boo
 
 
 @inline
-def _restart(table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
+def _restart(bank: Bank, table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
     tentative = state.hits < CONFIRMING_HITS
     lost = state.time - state.fixed >= table.coast_after  # after so long, a reading is worth more than the prediction
     strikes = window = 0
@@ -69,12 +70,14 @@ def _restart(table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
         state.wait -= 1
         return False
     solver = table.solver
-    if solve(table, inbox, job.node, window)[0] != SOLVED:
+    if solve(bank, table, inbox, job.node, window)[0] != SOLVED:
         state.failures += 1
         state.wait = min(state.failures - 1, 8)  # a sensor that stays wrong must not cost a search at every message
         return False
     # A jump that the target cannot have made is believed only when it lasts, or the track was too young to trust.
-    jump = separation(state.frame, solver.state.frame) + length(subtract(load(solver.best), load(state.position)))
+    jump = separation(state.frame, solver.state.frame) + length(
+        subtract(load(solver.state.position), load(state.position))
+    )
     reach = 2.0 * table.max_speed * (state.time - min(state.doubted, state.fixed))
     patience = min(state.doubted - state.born, table.coast_after / 3.0)
     if not (tentative or jump <= reach or state.time - state.doubted >= patience):
@@ -90,18 +93,18 @@ def _restart(table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
 
 
 @routine
-def _reconsider(table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
+def _reconsider(bank: Bank, table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
     # Readings of the first time are solved together, however many messages bring them.
     if state.hits == 0 or (state.hits == 1 and state.time == state.born):
-        return _first_start(table, inbox, job, state)
-    return _restart(table, inbox, job, state)
+        return _first_start(bank, table, inbox, job, state)
+    return _restart(bank, table, inbox, job, state)
 
 
 @inline
-def manage(table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
+def manage(bank: Bank, table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
     """Note how the message fared. True if the track is to start from the solver's result."""
     if state.hits == 0 or (state.hits == 1 and state.time == state.born):
-        return _reconsider(table, inbox, job, state)
+        return _reconsider(bank, table, inbox, job, state)
     if job.accepted and state.time > state.fixed:
         state.hits += 1
         state.fixed = state.time
@@ -109,4 +112,4 @@ def manage(table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
         state.doubted, state.failures, state.wait = state.time, 0, 0
     state.misses = (state.misses << 1 | (job.outliers > 0)) & ((1 << WINDOW) - 1)
     state.window = int(math.log2(state.misses)) + 1 if state.misses else 0
-    return job.outliers > 0 and _reconsider(table, inbox, job, state)
+    return job.outliers > 0 and _reconsider(bank, table, inbox, job, state)

@@ -3,18 +3,36 @@
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.lanes import Lanes, every_lane, with_lane
-from kalmix.engine.compiled.struct import Array
+from kalmix.engine.compiled.lanes import Lanes, Number, every_lane
+from kalmix.engine.compiled.memory import call
+from kalmix.engine.compiled.struct import Array, Matrix
 from kalmix.engine.compiled.vectors import Vector, add, cross, dot, load, scale, subtract
 from kalmix.engine.stream.history import Node
 from kalmix.engine.stream.inbox import Batch
 from kalmix.engine.tracking import spec
 from kalmix.engine.tracking.geodesy import locate, place, vertical_at
-from kalmix.engine.tracking.spec import ALT, COURSE, LAT, LON, RANGE, RANGE_RATE, READINGS, SPEED, VX, VY, VZ, X, Y, Z
-from kalmix.engine.tracking.table import Measurement, Sensor, State, TrackTable
+from kalmix.engine.tracking.spec import (
+    ALT,
+    COURSE,
+    FIRST_CONSTANT,
+    LAT,
+    LON,
+    RANGE,
+    RANGE_RATE,
+    READINGS,
+    SPEED,
+    VX,
+    VY,
+    VZ,
+    X,
+    Y,
+    Z,
+)
+from kalmix.engine.tracking.table import Line, Measurement, Sensor, State, TrackTable
 
 _GEODETIC = (1 << spec.SENSOR_X) - (1 << LAT)
-POLAR = (1 << READINGS) - (1 << RANGE)
+_AXES = spec.OWN - FIRST_CONSTANT  # a geodetic reading's direction is three of its sensor's constants
+COUPLING = spec.COVARIANCE + 1 - FIRST_CONSTANT  # the constant that is the covariance of range and range rate
 
 
 @inline
@@ -26,41 +44,53 @@ def has(present: int, quantity: int) -> bool:
 def clear(measurement: Measurement) -> None:
     for reading in range(READINGS):
         measurement.z[reading] = math.nan
-    measurement.coupling = 0.0
 
 
 @inline
-def _spread(numbers: Array[Lanes]) -> None:
-    for i in range(len(numbers)):
-        numbers[i] = every_lane(numbers[i, 0])
-
-
-@inline
-def spread_first(measurement: Measurement, present: int) -> None:
+def spread_first(table: TrackTable, measurement: Measurement, present: int) -> None:
     """Copy the first lane into all."""
     for reading in range(READINGS):
         if has(present, reading):
             measurement.z[reading] = every_lane(measurement.z[reading, 0])
             measurement.r[reading] = every_lane(measurement.r[reading, 0])
-            if reading < RANGE:
-                _spread(measurement.axes[reading])
-    if present & POLAR:
-        _spread(measurement.receiver)
-        _spread(measurement.receiver_velocity)
-        _spread(measurement.transmitter)
-        measurement.bistatic = every_lane(measurement.bistatic[0])
-        measurement.coupling = every_lane(measurement.coupling[0])
+    settings = table.sensors[measurement.sensor]
+    for at in range(settings.used_count):
+        measurement.constants[settings.used[at]] = every_lane(measurement.constants[settings.used[at], 0])
 
 
 @inline
-def in_lane(vector: Array[Lanes], lane: int) -> Vector:
-    return vector[0, lane], vector[1, lane], vector[2, lane]
+def linearise(table: TrackTable, measurement: Measurement, P: Matrix[Lanes], d: int, is_vague: bool) -> None:
+    """Fill `table.linear.lines` at `table.linear.x`, which is exact unless it `is_vague`, with the covariance P."""
+    for i in range(d):
+        for j in range(i, d):
+            table.linear.spread[i, j] = P[i, j] if is_vague else every_lane(0.0)
+    call(table.sensors[measurement.sensor].linearise, measurement, table.linear)
+
+
+@inline
+def is_defined(line: Line, observed: int) -> Number:
+    total = line.y + line.r
+    for i in range(observed):
+        total += line.h[i]
+    return abs(total) < math.inf
+
+
+@inline
+def in_lane(vector: Array[Lanes], first: int, lane: int) -> Vector:
+    return vector[first, lane], vector[first + 1, lane], vector[first + 2, lane]
+
+
+@inline
+def direction_of(measurement: Measurement, reading: int, lane: int) -> Vector:
+    """Of a geodetic sensor's."""
+    return in_lane(measurement.constants, _AXES + 3 * reading, lane)
 
 
 @inline
 def _along(measurement: Measurement, lane: int, reading: int, axis: Vector, value: float, variance: float) -> int:
+    constants, at = measurement.constants, _AXES + 3 * reading
     measurement.z[reading, lane], measurement.r[reading, lane] = value, variance
-    measurement.axes[reading, 0, lane], measurement.axes[reading, 1, lane], measurement.axes[reading, 2, lane] = axis
+    constants[at, lane], constants[at + 1, lane], constants[at + 2, lane] = axis
     return 1 << reading
 
 
@@ -110,36 +140,16 @@ def _read_geodetic(table: TrackTable, state: State, given: int, measurement: Mea
 
 
 @routine
-def _decorrelate(table: TrackTable, given: int, present: int, measurement: Measurement, lane: int) -> None:
-    """Take a message's own covariance: from each reading, subtract what the earlier ones say of its error."""
-    C = table.given_covariance
-    for i in range(3):
-        for j in range(i, 3):
-            at = spec.COVARIANCE + i * (5 - i) // 2 + j
-            C[i, j] = table.given[at] if has(given, at) else measurement.r[i, lane] if i == j else 0.0
-    for i in range(3):
-        if has(present, i):
-            measurement.r[i, lane] = C[i, i]
-            for j in range(i + 1, 3):
-                share = C[i, j] / C[i, i]
-                measurement.z[j, lane] -= share * measurement.z[i, lane]
-                for k in range(3):
-                    measurement.axes[j, k, lane] -= share * measurement.axes[i, k, lane] if has(present, j) else 0.0
-                    C[j, k] -= share * C[i, k] if k >= j else 0.0
-
-
-@routine
 def _add_waveform_noise(table: TrackTable, settings: Sensor, state: State, measurement: Measurement, lane: int) -> None:
     """The signal-to-noise ratio falls with the square of each leg. Before there is a track, it is the stated one."""
-    back = subtract(load(state.position), in_lane(measurement.receiver, lane))
+    back = subtract(load(state.position), in_lane(measurement.constants, 0, lane))
     out = subtract(load(state.position), load(settings.transmitter)) if settings.bistatic else back
     fall = dot(back, back) * dot(out, out) / settings.snr_range**4 if state.hits else 1.0
     factor = (4.0 if settings.bistatic else 1.0) * fall / settings.snr
     R = table.waveforms[int(table.given[spec.WAVEFORM])]
     measurement.r[RANGE, lane] += factor * R[0]
     measurement.r[RANGE_RATE, lane] += factor * R[2]
-    both = not math.isnan(measurement.z[RANGE, lane] + measurement.z[RANGE_RATE, lane])
-    measurement.coupling = with_lane(measurement.coupling, lane, factor * R[1] if both else 0.0)
+    measurement.constants[COUPLING, lane] = factor * R[1]
 
 
 @inline
@@ -150,6 +160,8 @@ def read_measurement(
     fields, settings = inbox.sensors[sensor], table.sensors[sensor]
     given = present = 0
     sigma = math.nan
+    for at in range(settings.used_count):
+        measurement.constants[settings.used[at], lane] = settings.constants[settings.used[at]]
     for index in range(fields.count):
         quantity, value = fields.fields[index].quantity, node.values[fields.fields[index].column]
         if quantity >= spec.SIGMA:
@@ -160,26 +172,21 @@ def read_measurement(
             continue
         given |= 1 << quantity
         value *= settings.scales[index]
-        if quantity < RANGE:
-            axis = quantity % 3
-            direction = (1.0 if axis == 0 else 0.0, 1.0 if axis == 1 else 0.0, 1.0 if axis == 2 else 0.0)
-            present |= _along(measurement, lane, quantity, direction, value, variance)
-        elif quantity < READINGS:
+        if quantity < READINGS:
             measurement.z[quantity, lane], measurement.r[quantity, lane] = value, variance
             present |= 1 << quantity
         else:
             table.given[quantity], table.given_variance[quantity] = value, variance
-    if present & POLAR:
-        measurement.bistatic = with_lane(measurement.bistatic, lane, settings.bistatic)
-        for axis in range(3):
-            at, moving = spec.SENSOR_X + axis, spec.SENSOR_VX + axis
-            measurement.transmitter[axis, lane] = settings.transmitter[axis]
-            measurement.receiver[axis, lane] = table.given[at] if has(given, at) else settings.site[axis]
-            measurement.receiver_velocity[axis, lane] = table.given[moving] if has(given, moving) else 0.0
+            if quantity >= FIRST_CONSTANT:
+                measurement.constants[quantity - FIRST_CONSTANT, lane] = value
     if given & _GEODETIC:
         present |= _read_geodetic(table, state, given, measurement, lane)
-    if has(given, spec.WAVEFORM) and present & POLAR:
+    if has(given, spec.WAVEFORM) and present:
         _add_waveform_noise(table, settings, state, measurement, lane)
-    if given >> spec.COVARIANCE & 63:
-        _decorrelate(table, given, present, measurement, lane)
+    for axis in range(3 if has(given, spec.COVARIANCE) else 0):
+        diagonal = spec.COVARIANCE + axis * (7 - axis) // 2
+        if has(given, diagonal):
+            measurement.r[axis, lane] = table.given[diagonal]
+    if present:
+        measurement.sensor = sensor
     return present
