@@ -1,6 +1,12 @@
 """The motion models, a row each."""
 
-from kalmix.engine.tracking.models.motion import constant_acceleration, constant_velocity, formula, turn
+from kalmix.engine.tracking.models.motion import (
+    constant_acceleration,
+    constant_velocity,
+    formula,
+    stationary,
+    turn,
+)
 
 MOTIONS = {
     model.name: model
@@ -9,6 +15,7 @@ MOTIONS = {
         constant_acceleration.MODEL,
         turn.CONSTANT,
         turn.COORDINATED,
+        stationary.MODEL,
         formula.MODEL,
     )
 }
