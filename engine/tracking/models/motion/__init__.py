@@ -4,6 +4,7 @@ from kalmix.engine.tracking.models.motion import (
     constant_acceleration,
     constant_velocity,
     formula,
+    singer,
     stationary,
     turn,
 )
@@ -16,6 +17,7 @@ MOTIONS = {
         turn.CONSTANT,
         turn.COORDINATED,
         stationary.MODEL,
+        singer.MODEL,
         formula.MODEL,
     )
 }
