@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from kalmix import Engine
-from kalmix.engine.tracking.waveforms import bounds
+from kalmix.engine.tracking.spec import bounds
 from kalmix.workbench.simulate import Options, monte_carlo
 from tests.support import tracker
 
