@@ -19,6 +19,7 @@ from kalmix.engine.tracking import driver
 from kalmix.engine.tracking.bank import packed_mode
 from kalmix.engine.tracking.management.life import CONFIRMING_HITS
 from kalmix.engine.tracking.models.readings import COUPLING, clear, direction_of, has, linearise, read_measurement
+from kalmix.engine.tracking.sight import PROBES, Sight, survey
 from kalmix.engine.tracking.spec import COVARIANCE, FIRST_CONSTANT, READINGS, VX, WAVEFORM, TrackSpec
 from kalmix.engine.tracking.table import Request, TrackTable
 
@@ -60,8 +61,8 @@ def _measure(table: TrackTable, inbox: Batch, z: Floats, r: Floats) -> None:
 
 
 @kernel
-def _expect(table: TrackTable, inbox: Batch, mean: Floats, covariance: Floats, z: Floats, s: Floats) -> None:
-    """h(x) and diag(H P H') for the first node's sensor, from the mean and covariance of the observed states."""
+def _expect(table: TrackTable, inbox: Batch, mean: Floats, covariance: Floats, z: Floats, s: Floats, h: Floats) -> None:
+    """h(x), H and diag(H P H') for the first node's sensor, from the mean and covariance of the observed states."""
     measurement, node, linear, size = table.measurement, table.nodes[1], table.linear, mean.shape[1]
     clear(measurement)
     present = read_measurement(table, inbox, node, node.sensor, table.states[0], measurement, 0)
@@ -77,6 +78,8 @@ def _expect(table: TrackTable, inbox: Batch, mean: Floats, covariance: Floats, z
                 for i in range(size):
                     for j in range(size):
                         variance += line.h[i, 0] * covariance[track, i, j] * line.h[j, 0]
+                for i in range(h.shape[2]):
+                    h[track, reading, i] = line.h[i, 0]
                 z[track, reading], s[track, reading] = measurement.z[reading, 0] - line.y[0], variance
 
 
@@ -97,6 +100,7 @@ class Workspace:
         self._axes = np.array([*range(d), *range(3, 3 + d)])
         self._mean_columns = np.array([layout[prefix + axis] for prefix in ("", "v") for axis in "xyz"[:d]])
         self._covariance_columns = np.array(layout["covariance"])
+        self._sights: dict[int, tuple[bytes, Sight]] = {}
         self._i, self._j = np.triu_indices(n)
         columns = np.arange(len(bank["packed"]), dtype=float).view(
             packed_mode(spec.observed, n)
@@ -169,16 +173,39 @@ class Workspace:
         _measure(self.table, self._inbox.memory, z, r)
         return z, r
 
-    def expect(self, sensor: int, template: Floats, tracks: Forecast) -> tuple[Floats, Floats]:
+    def _linearise(
+        self, sensor: int, template: Floats, mean: Floats, covariance: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """Readings, their variances, and their gradients by position and velocity, from the observed states."""
         self._set_nodes(template[None], sensor, 0.0)
         self.table.bind("states", np.zeros(1, self.state_dtype))
         self.table.tables["states"]["frame"] = self.table["origin"]
-        z, s = np.full((2, len(tracks), READINGS), np.nan)
+        (z, s), size = np.full((2, len(mean), READINGS), np.nan), len(self._axes)
+        h = np.zeros((len(mean), READINGS, size))
         if self.spec.sensors[sensor].is_geodetic:
-            z[:, :6], s[:, :6] = tracks.mean, np.einsum("tii->ti", tracks.covariance)
+            z[:, :6] = s[:, :6] = 0.0
+            z[:, self._axes], s[:, self._axes] = mean[:, :size], np.einsum("tii->ti", covariance)[:, :size]
+            h[:, self._axes] = np.eye(size)
         else:
-            _expect(self.table, self._inbox.memory, *map(np.ascontiguousarray, self._observed(tracks)), z, s)
-        return z, s
+            _expect(self.table, self._inbox.memory, *map(np.ascontiguousarray, (mean, covariance)), z, s, h)
+        return z, s, h
+
+    def linearise(self, sensor: int, template: Floats, tracks: Forecast) -> tuple[Floats, Floats, Floats]:
+        return self._linearise(sensor, template, *self._observed(tracks))
+
+    def expect(self, sensor: int, template: Floats, tracks: Forecast) -> tuple[Floats, Floats]:
+        return self.linearise(sensor, template, tracks)[:2]
+
+    def sight(self, sensor: int, template: Floats, site: Floats) -> Sight:
+        """It is worked out again only when the sensor's messages or its place change."""
+        key, size = template.tobytes() + site.tobytes(), self.spec.observed
+        if sensor not in self._sights or self._sights[sensor][0] != key:
+            mean = np.tile(self.bank["start_x"][:size], (len(PROBES), 1))
+            mean[:, : len(self._axes)] = (PROBES + np.pad(np.nan_to_num(site), (0, 3)))[:, self._axes]
+            z, _, h = self._linearise(sensor, template, mean, np.zeros((len(mean), size, size)))
+            wrapping = {each.code for each in self.spec.sensors[sensor].model.quantities.values() if each.wraps}
+            self._sights[sensor] = key, survey(z, h, wrapping)
+        return self._sights[sensor][1]
 
     def _observed(self, tracks: Forecast) -> tuple[Floats, Floats]:
         """The mean and covariance of the states that sensors read."""

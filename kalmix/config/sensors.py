@@ -13,7 +13,7 @@ from kalmix.config.section import EntryError, Number, Positive, Section, require
 from kalmix.engine.tracking.declarations import DEGREE
 from kalmix.engine.tracking.declarations.sensor import SensorModel
 from kalmix.engine.tracking.models.measurement import SENSORS, formula
-from kalmix.engine.tracking.spec import MOST_OWN, RANGE, RANGE_RATE
+from kalmix.engine.tracking.spec import MOST_OWN, RANGE_RATE
 
 _Units = dict[str, Literal["rad", "deg"]]
 
@@ -103,11 +103,7 @@ class TrackSensor(with_settings(SensorBase, SENSORS)):  # type: ignore[misc]
                 raise EntryError(f"{entry}.{name}", f"has {len(site)} numbers, but `dimensions = {dimensions}`")
         if self.heading is not None and dimensions == 1:
             raise EntryError(f"{entry}.heading", "needs `dimensions` of 2 or 3")
-        if (
-            self.max_range
-            and self.model != "position"
-            and RANGE not in (q.code for q in self.declared.quantities.values())
-        ):
+        if self.max_range and self.declared.site is None:
             raise EntryError(
                 f"{entry}.max_range", f"a {self.model} sensor does not say how far its target is; remove it"
             )

@@ -10,10 +10,10 @@ from scipy.spatial import cKDTree
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking.association import tracklets
 from kalmix.engine.tracking.association.assignment import jointly, nearest_neighbour
-from kalmix.engine.tracking.association.gating import GatedScan, gate_scan
+from kalmix.engine.tracking.association.gating import GatedScan, gate_scan, within_reach
 from kalmix.engine.tracking.association.ids import among
 from kalmix.engine.tracking.association.posterior import Posterior, Scan
-from kalmix.engine.tracking.spec import AZIMUTH, RANGE, RANGE_RATE, TrackSpec
+from kalmix.engine.tracking.spec import RANGE_RATE, TrackSpec
 from kalmix.engine.tracking.workspace import Forecast, Indexes, States, Workspace
 
 type Tracks = NDArray[Any]
@@ -100,7 +100,7 @@ def _associate(
     ratios = detectable[owners] * seen.likelihoods / density[seen.detections]
     exists = tracks["odds"] / (1 + tracks["odds"])
     claims = ratios * (exists / (1 - exists * detectable))[owners]
-    if not seen.fixes and len(owners):
+    if not seen.sight.fixes and len(owners):
         # A ghost lives on real targets' detections. So a track that could be one may not have a detection that fits a
         # track with a better record.
         doubtful = _could_be_ghosts(tracks, posterior, scan.time, spec)
@@ -110,7 +110,7 @@ def _associate(
         allowed = ~doubtful[owners] | (rank >= best[seen.detections])
         ratios, claims = ratios * allowed, claims * allowed + 1e-300
         tracks["proof"] += ~doubtful
-    if spec.association == "gnn" or seen.fixes:
+    if spec.association == "gnn" or seen.sight.fixes:
         standing = np.where(
             tracks["confirmed"], 2 * _PRECEDENCE, np.clip(tracks["odds"] / tracks["first_odds"], 1, _PRECEDENCE)
         )
@@ -121,7 +121,7 @@ def _associate(
     if spec.association == "gnn":
         ratios = ratios * chosen
     else:
-        if seen.fixes:
+        if seen.sight.fixes:
             # Averaging over swaps would draw neighbours together, so a detection that the best assignment gives to an
             # established track is that track's alone. A new track's gate is too wide to average over at all.
             young = (tracks["hits"] < _YOUNG)[owners]
@@ -175,7 +175,7 @@ def _survivors(
     revisit = float(np.fmax.reduce(posterior.revisits[:, 1], initial=0.0)) or np.inf
     earned = np.maximum(patience(posterior, spec) * np.minimum(tracks["hits"] / _PROVEN_HITS, 1), 2.5 * revisit)
     keep &= silent <= np.where(tracks["confirmed"], np.minimum(earned, patience(posterior, spec)), 3.5 * revisit)
-    if not seen.fixes:
+    if not seen.sight.fixes:
         support, age = _support(tracks, posterior, scan.time), scan.time - tracks["born"]
         unexcused = tracks["in_view"].sum(axis=1) > support  # a sensor that should see it does not
         ready &= (support > spec.dimensions) | (age >= _PROBATION * revisit * np.where(unexcused, 4, 1))
@@ -190,7 +190,7 @@ def _survivors(
     rivals = np.flatnonzero(keep & (tracks["hits"] > 1.5))
     if len(rivals) > 1:
         now = workspace.forecast(states[rivals], scan.time)
-        noise = float(np.nanmax(seen.r[:, seen.axes[0]], initial=0.0)) if seen.fixes else 0.0
+        noise = seen.noise if seen.sight.fixes else 0.0
         own = np.arange(len(rivals))
         nearest = cKDTree(now.mean[:, :3], balanced_tree=False).query(now.mean[:, :3], 2)[1]
         other = np.where(nearest[:, 1] == own, nearest[:, 0], nearest[:, 1])
@@ -234,7 +234,7 @@ def advance(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: S
     density, even = np.ones(0), 0.0
     if count:
         density, even = clutter.density(
-            seen.in_sigmas, seen.axes, tracks["id"], count - int(shadowed.sum()), settings.clutter
+            seen.in_sigmas, seen.sight.axes, tracks["id"], count - int(shadowed.sum()), settings.clutter
         )
     states, shares = _associate(workspace, spec, posterior, scan, seen, forecast.states, tracks, density)
     kept = _survivors(workspace, spec, posterior, scan, seen, states, tracks)
@@ -243,7 +243,7 @@ def advance(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: S
     chances = shares * (tracks["odds"] / (1 + tracks["odds"]))[seen.tracks]
     likely = np.flatnonzero(shares > 0.5)[np.argsort(chances[shares > 0.5], kind="stable")]
     owners[seen.detections[likely]] = tracks["id"][seen.tracks[likely]]
-    if seen.fixes:
+    if seen.sight.fixes:
         free = np.flatnonzero((np.bincount(seen.detections, chances, count) < _SPOKEN_FOR) & ~shadowed)[
             : MOST_TRACKS - len(kept)
         ]
@@ -251,24 +251,24 @@ def advance(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: S
         odds = np.minimum(_BIRTHS * even / density[free], 1.0)
         new = _newborn(tracks, len(free), scan, odds, np.arange(len(chains)) == sensor)
         owners[free] = np.where(owners[free] < 0, new["id"], owners[free])
-        new, born = new[born["hits"] > 0], born[born["hits"] > 0]
+        started = (born["hits"] > 0) & within_reach(settings, scan.place, born["position"][:, : spec.dimensions])
+        new, born = new[started], born[started]
     else:
         solid = tracks["proof"] > 0
         free = np.flatnonzero(np.bincount(seen.detections, chances * solid[seen.tracks], count) < 0.5)
         chains[sensor] = tracklets.extend(
-            chains[sensor], time, clutter.scans, seen.values[free], seen.z[free], seen.r[free], spec
+            chains[sensor], time, clutter.scans, seen.values[free], seen.z[free], seen.r[free], seen.sight, spec
         )
         chains = [
             own[time - own[:, tracklets.TIME] <= 3.5 * np.nan_to_num(revisit)]
             for own, revisit in zip(chains, revisits[:, 1], strict=True)
         ]
-        least = 2 if seen.axes[:1] == [AZIMUTH] or RANGE not in seen.axes else spec.dimensions
-        born, seen_by, chains = tracklets.match(workspace, chains, sensor, time, spec, least)
+        born, seen_by, chains = tracklets.match(workspace, chains, sensor, time, spec, seen.sight.needed)
         new = _newborn(tracks, len(born), scan, 0.1, seen_by)
 
     unowned = ~shadowed & ~among(owners, tracks["id"][tracks["confirmed"] > 0])
     proved = tracks["id"][(tracks["confirmed"] > 0) | (tracks["odds"] > 1)]
-    clutter = clutter.with_points(seen.in_sigmas[unowned][:, seen.axes], owners[unowned], proved)
+    clutter = clutter.with_points(seen.in_sigmas[unowned][:, seen.sight.axes], owners[unowned], proved)
     clutters = (*posterior.clutter[:sensor], clutter, *posterior.clutter[sensor + 1 :])
     states, tracks = np.concatenate([states[kept], born]), np.concatenate([tracks[kept], new])
     return Posterior(time, states, tracks, revisits, clutters, tuple(chains))

@@ -38,7 +38,9 @@ def share_out(
     if not len(seen.tracks):
         return scan, seen.tracks, seen.detections
     clutter = posterior.clutter[scan.sensor].after_seeing(seen.in_sigmas, seen.z[:, RANGE_RATE])
-    density, _ = clutter.density(seen.in_sigmas, seen.axes, posterior.tracks["id"], len(seen.values), settings.clutter)
+    density, _ = clutter.density(
+        seen.in_sigmas, seen.sight.axes, posterior.tracks["id"], len(seen.values), settings.clutter
+    )
     detectable = np.where(seen.tracks < len(keyed), _DETECTABLE, settings.detection_probability)
     odds = detectable / (1 - detectable) * seen.likelihoods / density[seen.detections]
     odds *= jointly(seen.tracks, seen.detections, odds)

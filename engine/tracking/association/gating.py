@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking.association.assignment import gate
 from kalmix.engine.tracking.association.posterior import Scan
-from kalmix.engine.tracking.spec import AZIMUTH, ELEVATION, RANGE, RANGE_RATE, Sensor, X, Y
+from kalmix.engine.tracking.sight import Sight
+from kalmix.engine.tracking.spec import RANGE, RANGE_RATE, Sensor
 from kalmix.engine.tracking.workspace import Forecast, Indexes, States, Workspace
-
-_GATED_BY = (X, Y, RANGE, AZIMUTH, RANGE_RATE, ELEVATION)  # the first two that a sensor reads
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,8 @@ class GatedScan:
     z: Floats
     r: Floats
     in_sigmas: Floats
-    axes: list[int]
-    fixes: bool  # one detection is a position
+    sight: Sight
+    noise: float  # the variance of the first axis, in square metres at a typical track
     in_view: NDArray[np.bool_]  # of each track
     tracks: Indexes  # the pairs
     detections: Indexes
@@ -31,25 +30,28 @@ class GatedScan:
     nis: Floats
 
 
+def within_reach(sensor: Sensor, site: Floats, positions: Floats) -> NDArray[np.bool_]:
+    """A sensor that measures range is limited in that reading instead, which may be a path."""
+    limit = np.inf if RANGE in sensor.readings else min(sensor.max_range, sensor.reach)
+    return np.asarray(np.nansum((positions - site[: positions.shape[1]]) ** 2, axis=1) <= limit**2)
+
+
 def gate_scan(workspace: Workspace, sensor: Sensor, scan: Scan, tracks: Forecast) -> GatedScan:
     z, r = workspace.measure(scan.sensor, np.vstack([scan.template, scan.values]))
     sigmas, z, r = np.sqrt(r[0, :-1]), z[1:], r[1:, :-1]
-    axes = [axis for axis in _GATED_BY if not np.isnan(sigmas[axis])][:2]
-    expected, variance = workspace.expect(scan.sensor, scan.template, tracks)
-
-    def within_reach(places: Floats) -> NDArray[np.bool_]:
-        if sensor.max_range == np.inf == sensor.reach:
-            return np.ones(len(places), bool)
-        if sensor.reach < np.inf:
-            return np.asarray(~(places[:, RANGE] > sensor.reach))
-        site, d = scan.place, workspace.dimensions
-        return np.asarray(np.nansum((places[:, :d] - site[:d]) ** 2, axis=1) <= sensor.max_range**2)
-
-    index = np.flatnonzero(~np.isnan(z[:, axes]).any(axis=1) & within_reach(z) & bool(axes))
+    sight, d = workspace.sight(scan.sensor, scan.template, scan.place), workspace.dimensions
+    axes, (expected, variance, h) = sight.axes, workspace.linearise(scan.sensor, scan.template, tracks)
+    usable = ~np.isnan(z[:, axes]).any(axis=1) & ~(z[:, RANGE] > sensor.reach) & bool(axes)
+    if sensor.max_range < np.inf:  # its readings are positions
+        usable &= within_reach(sensor, np.zeros(d) if sensor.is_mounted else scan.place, z[:, :d])
+    index = np.flatnonzero(usable)
     z, r, values = z[index], r[index], scan.values[index]
-    in_view = within_reach(expected) & ~(np.abs(expected[:, RANGE_RATE]) < sensor.blind_rate)
+    in_view = within_reach(sensor, scan.place, tracks.mean[:, :d]) & ~np.isnan(expected[:, axes]).any(axis=1)
+    in_view &= ~(expected[:, RANGE] > sensor.reach) & ~(np.abs(expected[:, RANGE_RATE]) < sensor.blind_rate)
     widest = r[:, axes].max(axis=0, initial=0.0)
-    pairs = gate(z[:, axes], expected[:, axes], variance[:, axes] + widest, np.array(axes) == AZIMUTH)
-    fixes = axes in ([X, Y], [RANGE, AZIMUTH]) or (workspace.dimensions == 1 and X in axes)
+    pairs = gate(z[:, axes], expected[:, axes], variance[:, axes] + widest, np.array(sight.wraps, bool))
+    slopes = (h[:, axes[:1], :d] ** 2).sum(axis=(1, 2))
+    slopes = np.sort(slopes[slopes > 0])
+    noise = float(widest[0] / slopes[len(slopes) // 2]) if len(slopes) else 0.0
     updated = workspace.update(tracks, scan.sensor, scan.time, values, pairs)
-    return GatedScan(values, index, z, r, z / sigmas, axes, fixes, in_view, *pairs, *updated)
+    return GatedScan(values, index, z, r, z / sigmas, sight, noise, in_view, *pairs, *updated)

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.engine.stream.estimator import Floats
-from kalmix.engine.tracking.spec import AZIMUTH, RANGE, RANGE_RATE, TrackSpec
+from kalmix.engine.tracking.sight import Sight
+from kalmix.engine.tracking.spec import RANGE, RANGE_RATE, TrackSpec
 from kalmix.engine.tracking.workspace import States, Workspace
 
 # A chain is its last detection: these, then the message's values.
@@ -22,22 +23,33 @@ _GAP = 2  # scans that a chain may skip
 _MOST_CHAINS = 500
 _MOST_SOLVES = 150  # for one scan
 _SIGMAS = 4.0
+_TURNING = 0.02  # radians a second: the sigma of an angle's rate
 
 
-def extend(chains: Floats, time: float, scan: float, values: Floats, z: Floats, r: Floats, spec: TrackSpec) -> Floats:
+def extend(
+    chains: Floats, time: float, scan: float, values: Floats, z: Floats, r: Floats, sight: Sight, spec: TrackSpec
+) -> Floats:
     """The chains after a scan, with those that end in its detections last."""
     values, z, r = values[:_MOST_CHAINS], z[:_MOST_CHAINS], r[:_MOST_CHAINS]
-    axis = RANGE if len(z) and not np.isnan(z[0, RANGE]) else AZIMUTH
+    axis = sight.axes[0] if len(z) else 0
     new = np.column_stack(
-        [np.tile([time, scan, 1.0], (len(z), 1)), z[:, axis], z[:, RANGE_RATE], np.full(len(z), np.nan), values]
+        [
+            np.tile([time, scan, 1.0], (len(z), 1)),
+            z[:, axis] - sight.datum,
+            z[:, RANGE_RATE],
+            np.full(len(z), np.nan),
+            values,
+        ]
     )
     chains = chains[chains[:, SCAN] >= scan - 1 - _GAP]
     if len(chains) and len(new):
         dt = np.maximum(time - chains[:, TIME, None], 1e-6)
         moved, sped = new[:, PLACE] - chains[:, PLACE, None], new[:, RATE] - chains[:, RATE, None]
         agility = 2 * np.sqrt(spec.agility)  # a path has two legs
-        drift = (new[:, RATE] + chains[:, RATE, None]) / 2 * dt
-        slack = (spec.life.max_speed * dt / 2) ** 2 if axis == RANGE else (0.02 * dt) ** 2
+        drift = (new[:, RATE] + chains[:, RATE, None]) / 2 * (dt if axis == RANGE else np.nan)
+        slack = (sight.slope * spec.life.max_speed * dt / 2) ** 2
+        if sight.wraps[0]:
+            moved, slack = (moved + np.pi) % (2 * np.pi) - np.pi, (_TURNING * dt) ** 2
         known = ~np.isnan(chains[:, ACCELERATION, None])
         surprise = np.where(
             np.isnan(drift), moved**2 / (2 * r[:, axis] + slack), (moved - drift) ** 2 / (2 * r[:, axis])
@@ -70,7 +82,9 @@ def _sets(chains: Sequence[Floats], sensor: int, time: float, size: int, spec: T
 def _can_meet(spec: TrackSpec, a: int, one: Floats, b: int, other: Floats) -> bool:
     """Two paths to one target differ by no more than their sites are apart."""
     first, second = spec.sensors[a], spec.sensors[b]
-    if not (first.transmitter and second.transmitter and first.receiver and second.receiver) or abs(one[PLACE]) < 7:
+    if not (first.transmitter and second.transmitter and first.receiver and second.receiver):
+        return True
+    if RANGE not in first.readings or RANGE not in second.readings:
         return True
     paths = (
         one[PLACE] + dist(first.transmitter, first.receiver) - other[PLACE] - dist(second.transmitter, second.receiver)
