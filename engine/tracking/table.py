@@ -167,6 +167,7 @@ class Solver(Struct):
     gradient: Array[Lanes] = sized(_OBSERVED)
     information: Matrix[Lanes] = sized(_OBSERVED, _OBSERVED)
     covariance: Matrix[Lanes] = sized(_OBSERVED, _OBSERVED)
+    undefined: Lanes  # readings that have no expected value at `trial`
     ages: Array[float] = sized(WINDOW)
     present: Array[int] = sized(WINDOW)
     sites: Matrix[float] = sized(WINDOW, 3)

@@ -39,7 +39,7 @@ FUNCTIONS: dict[str, tuple[Iterable[int], Callable[..., Value]]] = {
     "degrees": ([1], lambda x: x * (180 / math.pi)),
     "radians": ([1], lambda x: x * (math.pi / 180)),
 }
-_NUMBERS = {"pi": math.pi, "tau": math.tau, "e": math.e}
+_NUMBERS = {"pi": math.pi, "tau": math.tau, "e": math.e, "nan": math.nan}
 _OPERATORS: dict[type, Callable[..., Value]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

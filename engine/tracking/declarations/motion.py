@@ -10,7 +10,7 @@ from kalmix.engine.tracking.declarations import DEGREE, Setting
 MOST_DENSITY = 1e15
 NOISE = {
     "noise": Setting("density of white acceleration, m²/s³", 0, MOST_DENSITY, is_required=True, is_fitted=True),
-    "vertical_noise": Setting("the same in z", 0, MOST_DENSITY, default="noise"),
+    "vertical_noise": Setting("`noise` for z", 0, MOST_DENSITY, default="noise"),
 }
 
 

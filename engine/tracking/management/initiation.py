@@ -32,7 +32,7 @@ UNDETERMINED, MISFIT, SOLVED = range(3)
 _ITERATIONS = 40
 _FAR = 1e7  # metres: the sigma of a position that nothing is known about
 _RIVAL_COST = 12.0  # another place that fits within this much chi-squared keeps the position open
-_UNDEFINED = 1e4  # the cost of a reading for which its model has no value
+_UNDEFINED = 1e4  # what it counts against a seed to have a reading for which its model has no value
 _UNSEEN_HEIGHT = 1e4  # the sigma of a height that waits for its first reading
 
 
@@ -104,7 +104,7 @@ def _guess(table: TrackTable, index: int, first: int) -> None:
 def _evaluate(bank: Bank, table: TrackTable, is_vague: bool) -> Number:
     """At `trial`: the cost sum y^2 / r, information sum h' h / r and gradient sum h' y / r, each with the prior's."""
     solver, linear, d, size = table.solver, table.linear, len(bank.axes), len(bank.observed)
-    x, cost = solver.trial, every_lane(0.0)
+    x, cost, solver.undefined = solver.trial, every_lane(0.0), 0.0
     for i in range(size):
         offset = solver.prior[i] - x[i]
         cost += solver.weight[i] * offset * offset
@@ -120,7 +120,8 @@ def _evaluate(bank: Bank, table: TrackTable, is_vague: bool) -> Number:
             if has(present, reading):
                 line = linear.lines[reading]
                 defined = is_defined(line, size)
-                h, y, r = line.h, where(defined, line.y, math.sqrt(_UNDEFINED)), where(defined, line.r, 1.0)
+                solver.undefined += where(defined, 0.0, 1.0)
+                h, y, r = line.h, where(defined, line.y, 0.0), where(defined, line.r, 1.0)
                 for i in range(size):
                     h[i] = where(defined, h[i], 0.0)
                 for axis in range(d):  # older readings count for less, as the target may have manoeuvred since
@@ -162,11 +163,13 @@ def _descend(bank: Bank, table: TrackTable) -> Number:
     """From the seeds in `x` to their minima. Returns each one's cost and leaves its covariance."""
     solver, size = table.solver, len(bank.observed)
     cost, damping, moving = every_lane(math.inf), every_lane(0.0), every_lane(0.0) == 0.0
+    undefined = every_lane(math.inf)  # a step is never bought by losing a reading
     for i in range(size):
         solver.trial[i] = solver.x[i]
     for _ in range(_ITERATIONS):
         tried = _evaluate(bank, table, False)
-        better = moving & (tried < cost)
+        better = moving & ((solver.undefined < undefined) | ((solver.undefined == undefined) & (tried < cost)))
+        undefined = where(better, solver.undefined, undefined)
         moving = moving & ~(abs(tried - cost) < 1e-6)
         cost = where(better, tried, cost)
         damping = where(better, damping * 0.1, damping * 10.0 + 1e-5)
@@ -243,7 +246,7 @@ def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int) 
         return UNDETERMINED, 0.0
     _set_prior(bank, table, sees_height, is_curved)
 
-    seeds, least = 1 if rank in (AXIS, FIX) else SEEDS, math.inf
+    seeds, least, chi_squared = 1 if rank in (AXIS, FIX) else SEEDS, math.inf, math.inf
     for first in range(0, seeds, WIDTH):
         lanes = min(seeds, WIDTH)
         _guess(table, guide, first)
@@ -256,10 +259,10 @@ def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int) 
             _evaluate(bank, table, True)
             _invert(bank, solver, every_lane(0.0))
         for lane in range(lanes):
-            cost = costs[lane]
+            cost = costs[lane] + _UNDEFINED * solver.undefined[lane]
             store(solver.rivals[first + lane], (cost, solver.x[0, lane], solver.x[1, lane]))
             if cost < least:
-                least = cost
+                least, chi_squared = cost, costs[lane]
                 for i in range(size):
                     solver.best[i] = solver.x[i, lane]
                     for j in range(size):
@@ -270,4 +273,4 @@ def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int) 
         return UNDETERMINED, 0.0
     freedom = max(readings - table.dimensions, 1)
     limit = freedom * (1.0 - 2.0 / (9.0 * freedom) + 3.5 * math.sqrt(2.0 / (9.0 * freedom))) ** 3  # Wilson-Hilferty
-    return SOLVED if least <= limit else MISFIT, least / freedom
+    return SOLVED if chi_squared <= limit else MISFIT, chi_squared / freedom

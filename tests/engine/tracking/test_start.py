@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.engine.tracking.twin import measure
-from tests.support import feed_all, state, tracker
+from tests.support import GPS, feed_all, state, tracker
 
 
 def ranger(*position, sigma=0.1):
@@ -145,3 +145,9 @@ def test_a_moving_sensor_is_where_it_last_said():
     np.testing.assert_allclose(state(last), [100, 500, 0, 0], atol=0.05)
     (other,) = subject.feed({"time": 9, "key": "other", "range": 50, "azimuth": 90})
     np.testing.assert_allclose(state(other)[:2], [150, 90], atol=0.01)
+
+
+def test_a_reading_with_no_value_does_not_hold_up_the_start():
+    root = {"model": "formula", "measures": {"q": "sqrt(x)"}, "sigma": {"q": 100}}
+    (estimate,) = tracker({"gps": GPS, "root": root}).feed({"time": 0, "x": -500, "y": 0, "q": 2})
+    assert estimate["x"] == pytest.approx(-500, abs=1)

@@ -136,7 +136,7 @@ BISTATIC = replace(
     RADAR,
     name="bistatic",
     about="A path by way of the target, less the direct one; angles are at the receiver",
-    settings={"receiver": site("where it is"), "transmitter": site("where that is", True)} | _SETTINGS,
+    settings={"receiver": site("where it is"), "transmitter": site("where the transmitter is", True)} | _SETTINGS,
     quantities=_RANGE | _DELAY | _OTHERS | _doppler(1),
     site="receiver",
 )
