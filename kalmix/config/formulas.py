@@ -20,6 +20,13 @@ from kalmix.errors import nearest
 
 LONGEST, DEEPEST = 2000, 100
 _ANY = range(2, 9)
+
+
+def _chosen(value: Value, compared: Iterable[Value]) -> Value:
+    """A choice has no value if something that it compares has none, which a bare comparison would hide."""
+    return e.where(e.is_number(sum(map(abs, compared))), value, math.nan)
+
+
 # Each with how many arguments it takes.
 FUNCTIONS: dict[str, tuple[Iterable[int], Callable[..., Value]]] = {
     **{name: ([1], partial(e.apply, name)) for name in ("sqrt", "exp", "log", "sin", "cos", "sinh", "cosh", "tanh")},
@@ -34,8 +41,8 @@ FUNCTIONS: dict[str, tuple[Iterable[int], Callable[..., Value]]] = {
     "pow": ([2], e.power),
     "abs": ([1], abs),
     "floor": ([1], e.floor),
-    "min": (_ANY, e.minimum),
-    "max": (_ANY, e.maximum),
+    "min": (_ANY, lambda *values: _chosen(e.minimum(*values), values)),
+    "max": (_ANY, lambda *values: _chosen(e.maximum(*values), values)),
     "degrees": ([1], lambda x: x * (180 / math.pi)),
     "radians": ([1], lambda x: x * (math.pi / 180)),
 }
@@ -99,7 +106,8 @@ class Formula:
             case ast.IfExp(ast.Compare(left, [op], [right]), chosen, otherwise) if type(op) in _BELOW:
                 swapped, negated = _BELOW[type(op)]
                 low, high = map(inner, (right, left) if swapped else (left, right))
-                return e.where(low < high, *map(inner, (otherwise, chosen) if negated else (chosen, otherwise)))
+                either = map(inner, (otherwise, chosen) if negated else (chosen, otherwise))
+                return _chosen(e.where(low < high, *either), (low, high))
             case ast.Call(ast.Name(name) | ast.Attribute(attr=name), arguments, []):
                 if name not in FUNCTIONS or isinstance(node.func, ast.Attribute):
                     fail(
@@ -122,8 +130,9 @@ def check_formulas(entry: str, formulas: Mapping[str, str], names: Iterable[str]
             value = Formula(text)(symbols)
         except FormulaError as error:
             raise EntryError(f"{entry}.{name}", str(error)) from None
-        if isinstance(value, float) and not math.isfinite(value):
-            raise EntryError(f"{entry}.{name}", "never has a value")
+        arithmetic = (part for each in e.in_order([value]) if each.operation != "where" for part in each.operands)
+        if any(isinstance(part, float) and not math.isfinite(part) for part in (value, *arithmetic)):
+            raise EntryError(f"{entry}.{name}", "has a part that never has a value, such as a division by zero")
         used |= {each.name for each in e.symbols_in([value])}
     return used
 
