@@ -33,6 +33,7 @@ _INSTRUCTIONS = {
     "logical_or": f"or {_TRUTHS} {{}}, {{}}",
     "where": f"select {_TRUTHS} {{}}, {_NUMBERS} {{}}, {_NUMBERS} {{}}",
 }
+_MOST_OPTIMISED = 30_000  # instructions, beyond which optimising keeps a start waiting
 _EVERY_LANE = f"<1 x double> poison, <{WIDTH} x i32> zeroinitializer"
 _REWRITES: dict[str, Callable[..., Value]] = SERIES | {
     "finite": lambda value: where(abs(value) < math.inf, value, 0.0),
@@ -116,9 +117,12 @@ class Function:
 
     def __init__(self, outputs: Mapping[Expression, Value]) -> None:
         head = "define void @function(ptr noalias %argument0, ptr noalias %argument1) nounwind {"
-        module = llvm.parse_assembly("\n".join([head, *_body(outputs), "ret void }"]))
+        lines = [head, *_body(outputs), "ret void }"]
+        module, effort = llvm.parse_assembly("\n".join(lines)), int(len(lines) < _MOST_OPTIMISED)
         target, name, features = _processor()
-        self._engine = llvm.create_mcjit_compiler(module, target.create_target_machine(name, features, 1, jit=True))
+        self._engine = llvm.create_mcjit_compiler(
+            module, target.create_target_machine(name, features, effort, jit=True)
+        )
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address("function")
 
