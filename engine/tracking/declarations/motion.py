@@ -45,6 +45,8 @@ class Step:
     # A model that integrates takes only a part of `whole` at a time. It sets `dt` to that, and `stride` to the next.
     whole: Value
     stride: Value
+    # The densities of the user's states' random walks. A model that integrates puts them in `noise` itself.
+    walks: Mapping[str, Value] = field(default_factory=dict)
     after: dict[str, Value] = field(default_factory=dict)
     noise: dict[tuple[str, str], Value] = field(default_factory=dict)  # Q, with each pair once
 

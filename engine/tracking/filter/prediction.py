@@ -27,6 +27,7 @@ def prediction(
         is_careful,
         mode["whole"],
         mode["stride"],
+        {names[i]: mode["walks"][i] for i in range(2 * dimensions, len(mode["predicted"]))},
     )
     model.move(step)
     after = [step.after.get(name, before) for name, before in step.before.items()]
@@ -35,8 +36,8 @@ def prediction(
         FP = [dot(F[i], P[j]) for j in size]
         for j in size[i:]:
             Q = step.noise.get((name, names[j]), step.noise.get((names[j], name), 0.0))
-            if i == j and 2 * dimensions <= i < len(mode["predicted"]):
-                Q += mode["walks"][i] * step.dt
+            if i == j and name in step.walks and not model.integrates:
+                Q += step.walks[name] * step.dt
             outputs[mode["P"][i][j]] = Q + dot(FP, F[j])
     if model.integrates:
         outputs |= {mode["remaining"]: mode["remaining"] - step.dt, mode["stride"]: step.stride}

@@ -5,8 +5,21 @@ from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement
 
+from numpy.polynomial.legendre import leggauss
+
 from kalmix.engine.symbolic.derivatives import jacobian
-from kalmix.engine.symbolic.expressions import Value, dot, finite, hypot, maximum, minimum, sqrt, variable, where
+from kalmix.engine.symbolic.expressions import (
+    Value,
+    dot,
+    finite,
+    hypot,
+    maximum,
+    minimum,
+    polynomial,
+    sqrt,
+    variable,
+    where,
+)
 from kalmix.engine.tracking.declarations import Setting
 from kalmix.engine.tracking.declarations.motion import NOISE, MotionModel, Step
 
@@ -15,8 +28,9 @@ type State = Mapping[str, Value]
 
 _TOLERANCE = 1e-7  # of the speed, in each part of a step
 _MOST_CHANGE = 0.15  # the part's length times the fastest rate of decay or swing, which keeps F and Q right too
-_MOST_PARTS = 20_000
+_MOST_PARTS, _MOST_STIFF_PARTS = 20_000, 1_000_000  # for accuracy, and to stay stable
 _UNSTABLE = 2.5  # of the same product, beyond which Runge-Kutta diverges
+_GAUSS = [(float(node + 1) / 2, float(weight) / 2) for node, weight in zip(*leggauss(4), strict=True)]  # on 0 to 1
 
 
 def _runge_kutta[Key](
@@ -30,18 +44,17 @@ def _runge_kutta[Key](
     return end, k
 
 
-def _noise(step: Step, A: Mapping[str, Mapping[str, Value]], h: Value) -> dict[tuple[str, str], Value]:
-    """Q from Q' = A Q + Q A' + the white acceleration, which is exact for a straight line."""
-    names = list(A)
-    white = {("v" + axis,) * 2: step.density(axis) for axis in step.axes}
-
-    def slope(Q: Mapping[tuple[str, str], Value]) -> dict[tuple[str, str], Value]:
-        def AQ(a: str, b: str) -> Value:
-            return dot(A[a].values(), (Q.get((k, b), Q.get((b, k))) for k in names))
-
-        return {(a, b): AQ(a, b) + AQ(b, a) + white.get((a, b), 0.0) for a, b in Q}
-
-    return _runge_kutta(slope, dict.fromkeys(combinations_with_replacement(names, 2), 0.0), h)[0]
+def _noise(step: Step, A: Mapping[str, State], h: Value) -> dict[tuple[str, str], Value]:
+    """Q, the integral of exp(A t) W exp(A t)', by Gauss's rule. As a sum of squares it cannot have a negative part."""
+    Q: dict[tuple[str, str], Value] = dict.fromkeys(combinations_with_replacement(A, 2), 0.0)
+    for source, density in ({"v" + axis: step.density(axis) for axis in step.axes} | dict(step.walks)).items():
+        terms: list[State] = [{name: float(name == source) for name in A}]  # of Taylor's series for its column
+        for k in range(1, 5):
+            terms.append({name: dot(row.values(), terms[-1].values()) * (h / k) for name, row in A.items()})
+        for node, weight in _GAUSS:
+            column = {name: polynomial(node, (term[name] for term in terms)) for name in A}
+            Q = {(a, b): total + density * h * weight * column[a] * column[b] for (a, b), total in Q.items()}
+    return Q
 
 
 def _move(rates: Mapping[str, Formula], step: Step) -> None:
@@ -49,8 +62,7 @@ def _move(rates: Mapping[str, Formula], step: Step) -> None:
         own = {name: finite(rate({**step.settings, **state})) for name, rate in rates.items()}
         return dict.fromkeys(state, 0.0) | {axis: state["v" + axis] for axis in step.axes} | own
 
-    before, least = step.before, step.whole / _MOST_PARTS
-    h = minimum(step.dt, step.stride)
+    before, h = step.before, minimum(step.dt, step.stride)
     end, k = _runge_kutta(slope, before, h)
     middle = {name: variable(0.5 * (before[name] + end[name]), name) for name in before}
     rows = jacobian(list(slope(middle).values()), list(middle.values()))
@@ -63,13 +75,16 @@ def _move(rates: Mapping[str, Formula], step: Step) -> None:
     error = maximum(0.0, *(h * abs(last[name] - k[3][name]) / (6 * _TOLERANCE * size) for name, size in sizes.items()))
     decay = (abs(A[a][b]) for a in rates for b in (velocities if a in velocities else [a]))
     swing = (sqrt(sqrt((A[a][b] * A[b][a]) ** 2)) for a in rates for b in before if a != b)
-    change = h * maximum(0.0, *decay, *swing)
+    fastest = maximum(1e-300, *decay, *swing)
+    change = h * fastest
+    least = maximum(step.whole / _MOST_STIFF_PARTS, minimum(step.whole / _MOST_PARTS, 0.4 / fastest))
     excess = maximum(change / _MOST_CHANGE, sqrt(sqrt(error)))
 
     is_taken, is_stable = (excess < 1.0) | (h < 1.001 * least), change < _UNSTABLE
     step.dt, step.stride = where(is_taken, h, 0.0), maximum(least, h * minimum(maximum(0.1, 0.85 / excess), 5.0))
     for axis in step.axes:  # for a part that is not taken, or that cannot be
         step.integrate(axis, 2)
+    step.noise |= {(name, name): density * step.dt for name, density in step.walks.items()}
     is_used = is_taken & is_stable
     step.after = {name: where(is_used, end[name], step.after.get(name, before[name])) for name in before}
     step.noise = {pair: where(is_used, Q, step.noise.get(pair, 0.0)) for pair, Q in _noise(step, A, h).items()}
