@@ -1,6 +1,5 @@
 """A tracker, as the page, the summary and the smoother see it."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,13 +8,11 @@ from numpy.typing import NDArray
 
 from kalmix.config.track import TrackPipeline
 from kalmix.engine.stream.estimator import Floats
-from kalmix.engine.tracking import spec
 from kalmix.engine.tracking.tracker import Tracker
 from kalmix.errors import counted
 from kalmix.kinds import Detections, Kind, Smoothing
+from kalmix.kinds.track_drawing import Drawing
 from kalmix.kinds.track_spec import build
-
-_DRAWN = {getattr(spec, name.upper()): name for name in ("x", "y", "lat", "lon", "range", "azimuth", "elevation")}
 
 
 class TrackKind(Kind):
@@ -25,41 +22,40 @@ class TrackKind(Kind):
     def __init__(self, config: TrackPipeline) -> None:
         super().__init__(*build(config))
         self._config = config
+        rows, height = self.estimator.sensor_rows(), config.preset["height"][0]
+        self._drawings = {
+            name: Drawing(sensor.declared, self.plan.inbox.fields_of(at), config.dimensions, height, rows[at])
+            for at, (name, sensor) in enumerate(config.sensors.items())
+        }
 
     def describe(self) -> dict[str, Any]:
-        origin = self._config.frame_origin()
-        sites = {
-            name: {
-                "receiver": row["place"][:2].tolist(),
-                "transmitter": row["transmitter"][:2].tolist() if row["bistatic"] else None,
-            }
-            for (name, sensor), row in zip(self._config.sensors.items(), self.estimator.sensor_rows(), strict=True)
-            if sensor.declared.needs_site and not math.isnan(row["place"][0])
-        }
-        return {"origin": origin and origin.model_dump(), "sites": sites}
-
-    def _drawn(self, sensor: int, values: list[float]) -> dict[str, float]:
-        """In metres and radians."""
-        fields = zip(
-            self.plan.inbox.fields_of(sensor), self.estimator.sensor_rows()["scales"][sensor].tolist(), strict=False
+        origin, pairs = (
+            self._config.frame_origin(),
+            zip(self._drawings.items(), self.estimator.sensor_rows(), strict=True),
         )
-        return {
-            _DRAWN[field.quantity]: values[field.column] * scale
-            for field, scale in fields
-            if field.quantity in _DRAWN and math.isfinite(values[field.column])
-        }
+        sites = {name: own for (name, drawing), row in pairs if (own := drawing.sites(row))}
+        return {"origin": origin and origin.model_dump(), "sites": sites}
 
     def detections(self, messages: NDArray[Any], rows: NDArray[np.intp], keys: NDArray[Any]) -> Detections:
         own, scans = messages[rows], list(map(self.plan.inbox.scans.get, rows.tolist()))
-        sources = list(zip(own, keys[own["slot"]], scans, strict=True))
-        names = list(self._config.sensors)
-        return lambda most: [
-            {"time": float(message["time"]), "sensor": names[sensor], "key": key if scan is None else None, **readings}
-            for message, key, scan in sources
-            for sensor in range(message["sensor"], message["sensor_stop"])
-            for values in ([message["values"].tolist()] if scan is None else scan[:most].tolist())
-            if (readings := self._drawn(sensor, values))
-        ]
+        names = [key if scan is None else None for key, scan in zip(keys[own["slot"]], scans, strict=True)]
+
+        def drawn(most: int) -> list[dict[str, Any]]:
+            parts = [own["values"][at : at + 1] if scan is None else scan[:most] for at, scan in enumerate(scans)]
+            found: list[tuple[int, dict[str, Any]]] = []
+            for sensor, (name, drawing) in enumerate(self._drawings.items()):
+                if heard := np.flatnonzero((own["sensor"] <= sensor) & (sensor < own["sensor_stop"])).tolist():
+                    marks = drawing.marks(
+                        np.concatenate([parts[at] for at in heard]), self.estimator.sensor_rows()[sensor]
+                    )
+                    found += [
+                        (at, {"time": float(own["time"][at]), "sensor": name, "key": names[at], **mark})
+                        for at, mark in zip((at for at in heard for _ in parts[at]), marks, strict=True)
+                        if mark
+                    ]
+            return [each for _, each in sorted(found, key=lambda pair: pair[0])]
+
+        return drawn
 
     def sensor_fits(self) -> dict[str, Any]:
         return dict(zip(self._config.sensors, self.estimator.sensor_rows()["fit"], strict=True))

@@ -48,6 +48,7 @@ class Metrics(Collector):
                 ("nis", "Summed NIS; over kalmix_sensor_readings it should be near 1"),
                 ("readings", "Readings taken into tracks"),
                 ("outliers", "Measurements left out as outliers"),
+                ("left_out", "Readings left out where the model has no value"),
             )
         ]
         for index, (processor, _) in status.processors.items():
@@ -56,6 +57,6 @@ class Metrics(Collector):
                 keys.add_metric([name, *partition], len(pipeline.keys))
                 lag.add_metric([name, *partition], pipeline.lag)
                 for sensor, fit in pipeline.kind.sensor_fits().items():
-                    for family, figure in zip(by_sensor, ("nis", "readings", "outliers"), strict=True):
+                    for family, figure in zip(by_sensor, ("nis", "readings", "outliers", "left_out"), strict=True):
                         family.add_metric([name, sensor, *partition], float(fit[figure]))
         yield from (rejected, depth, keys, lag, *by_sensor)

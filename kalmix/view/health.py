@@ -59,6 +59,8 @@ class Health:
                 age, gap = float(now - own.last[at]), float(own.last[at] - own.first[at]) / max(count - 1, 1)
                 state = "unheard" if not count else "silent" if age > max(_LEAST_SILENCE, _USUAL_GAPS * gap) else "ok"
                 row = {"pipeline": name, "sensor": sensor, "messages": count, "age": age, "state": state}
+                if sensor in fits:
+                    row["left_out"] = int(fits[sensor]["left_out"])
                 if sensor in fits and (fit := fits[sensor])["recent_readings"]:
                     row["chi2"] = float(fit["recent_nis"] / fit["recent_readings"])
                     row["state"] = "misfit" if state == "ok" and fit["alarm"] else state

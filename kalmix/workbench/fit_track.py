@@ -12,6 +12,7 @@ import numpy as np
 
 from kalmix.adapters.tables import Table
 from kalmix.config import parse_config
+from kalmix.config.declared import numbers_of
 from kalmix.config.track import TrackPipeline
 from kalmix.engine.stream.estimator import Floats
 from kalmix.errors import KalmixError
@@ -41,20 +42,21 @@ def _settings(config: TrackPipeline, several: bool) -> list[_Setting]:
     found = []
     for index, (name, sensor) in enumerate(config.sensors.items()):
         found += [_Setting(("sensors", name, "sigma", quantity), sigma) for quantity, sigma in sensor.sigma.items()]
-        units: dict[str, float] = {
-            quantity: sensor.sigma[quantity] for quantity in ("range", "delay", "azimuth") if quantity in sensor.sigma
-        }
+        biased = (quantity for quantity, each in sensor.declared.quantities.items() if each.has_bias)
+        units: dict[str, float] = {quantity: sensor.sigma[quantity] for quantity in biased if quantity in sensor.sigma}
         units |= {"time": 0.1} if index and several else {}  # the first sensor's clock is the reference
         found += [
             _Setting(("sensors", name, "bias", own), sensor.bias.get(own, 0.0), unit) for own, unit in units.items()
         ]
     for name, mode in config.all_modes().items():
+        declared = mode.declared.settings
+        numbers = numbers_of(mode, declared)
         found += [
-            _Setting(("modes", name, own), value) for own in ("noise", "turn_noise") if (value := getattr(mode, own))
+            _Setting(("modes", name, own), value) for own, value in numbers.items() if value and declared[own].is_fitted
         ]
         if not config.transition and len(config.all_modes()) > 1:
             found.append(_Setting(("modes", name, "duration"), mode.duration or 30.0))
-    return found
+    return found + [_Setting(("states", name, "noise"), own.noise) for name, own in config.states.items() if own.noise]
 
 
 def _total(costs: Floats, counted: np.ndarray, missed: float) -> float:
@@ -112,7 +114,7 @@ class _Search:
 
 def _rescale(search: _Search) -> Floats:
     """Sigmas far from right make all readings outliers, or none telling. So first scale them all by one factor."""
-    is_sigma = np.array([each.path[2] == "sigma" for each in search.fitted], float)
+    is_sigma = np.array([(each.path[0], each.path[2]) == ("sensors", "sigma") for each in search.fitted], float)
 
     def badness(change: float) -> float:
         costs = search.costs(is_sigma * change)
@@ -127,7 +129,7 @@ def _rescale(search: _Search) -> Floats:
 def fit(settings: dict[str, Any], table: Table, split: int, spread: Map) -> Values:
     config = parse_config({"pipelines": {"trial": settings}}).pipelines["trial"]
     assert isinstance(config, TrackPipeline)
-    modes = {name: mode.model_dump(exclude_none=True) for name, mode in config.all_modes().items()}
+    modes = {name: mode.model_dump(exclude_defaults=True) for name, mode in config.all_modes().items()}
     values: Values = {}
     likelihood = Likelihood(settings | {"modes": modes}, table)
     known, given = slice(0, split), _settings(config, likelihood.has_several_senders)

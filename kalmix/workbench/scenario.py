@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from kalmix.config import Config, load_config
 from kalmix.config.evidence import Seconds
+from kalmix.config.formulas import check_formulas
 from kalmix.config.load import read_toml, validated
 from kalmix.config.section import EntryError, NonNegative, Number, Section
 from kalmix.errors import ConfigError, nearest
@@ -24,6 +25,14 @@ class Target(Section):
     noise: NonNegative = 0.0
     appears: NonNegative = 0.0
     leaves: NonNegative = 1e100
+    mode: str | None = None
+    states: dict[str, Number] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_motion(self) -> Target:
+        if self.mode and self.legs:
+            raise EntryError("legs", "a target follows either `legs` or a `mode`; remove one")
+        return self
 
 
 class Schedule(Section):
@@ -34,9 +43,11 @@ class Schedule(Section):
     targets: list[str] | None = None
     scans: bool = False
     clutter: float = Field(0.0, ge=0, le=5000)
+    inputs: dict[str, Number | str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _check_clutter(self) -> Schedule:
+    def _check(self) -> Schedule:
+        check_formulas("inputs", {name: str(own) for name, own in self.inputs.items()}, ["t"])
         if self.clutter and not self.scans:
             raise EntryError("clutter", "needs `scans = true`, because a false detection has no key")
         return self

@@ -1,28 +1,27 @@
 """A scenario as it unfolds. What a sensor reads, and how noisily, comes from the engine's own sensor models."""
 
-import cmath
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import cycle
 from typing import Any, cast
 
 import numpy as np
 
 from kalmix.adapters.tables import Record
 from kalmix.config import Config
+from kalmix.config.formulas import Formula
 from kalmix.config.hypothesis import HypothesisPipeline
 from kalmix.core.pipeline import Pipeline
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking import spec
 from kalmix.engine.tracking.geodesy import on_map
 from kalmix.engine.tracking.tracker import Tracker
-from kalmix.errors import KalmixError
+from kalmix.errors import ConfigError, KalmixError, nearest
 from kalmix.intake.cells import NumberReader
-from kalmix.workbench.scenario import Leg, Scenario, Schedule, Target
+from kalmix.workbench.flight import Flight, as_tracks
+from kalmix.workbench.scenario import Scenario
 
-_STEP = 0.25  # seconds, at most, for integrating an accelerating turn
 _NUDGE = 1e-4  # degrees, over which the length of one is measured
 _CLUTTER_MARGIN = 150.0  # sigmas beyond the targets over which clutter is spread
 
@@ -34,35 +33,13 @@ class Moment:
     truth: list[Record]
 
 
-class _Flight:
-    def __init__(self, target: Target) -> None:
-        self.target, self._time = target, target.appears
-        self.state = (
-            np.concatenate([np.pad(part, (0, 3 - len(part))) for part in (target.position, target.velocity)]) * 1.0
-        )
-        self._legs = cycle(target.legs or [Leg(seconds=1e15)])
-        self._leg = next(self._legs)
-        self._leg_ends = self._time + self._leg.seconds
+def _as_sent(values: Any, reader: NumberReader) -> Any:
+    values = values + reader.bias
+    return ((90 - values) if reader.anticlockwise else values) / reader.scale
 
-    def move_to(self, time: float, dimensions: int, rng: np.random.Generator) -> None:
-        state, whole = self.state, time - self._time
-        while self._time < time:
-            leg = self._leg
-            dt = min(time, self._leg_ends) - self._time
-            dt = min(dt, _STEP) if leg.acceleration else dt
-            velocity, angle = complex(*state[3:5]), math.radians(leg.turn_rate) * dt
-            gain = leg.acceleration * dt * (velocity / abs(velocity) if velocity else 1)
-            way = (velocity + gain / 2) * dt * cmath.exp(0.5j * angle) * np.sinc(angle / math.tau)
-            velocity = (velocity + gain) * cmath.exp(1j * angle)
-            state += way.real, way.imag, state[5] * dt, 0, 0, 0
-            state[3:5], self._time = (velocity.real, velocity.imag), self._time + dt
-            if self._time >= self._leg_ends:
-                self._leg = next(self._legs)
-                self._leg_ends += self._leg.seconds
-        if self.target.noise and whole > 0:  # white acceleration
-            first, second = rng.normal(0, math.sqrt(self.target.noise * whole), (2, dimensions))
-            state[:dimensions] += whole * (first / 2 + second / math.sqrt(12))
-            state[3 : 3 + dimensions] += first
+
+def _part(readings: dict[str, Any], rows: Any) -> Record:
+    return {field: own[rows].tolist() if np.ndim(own) else own for field, own in readings.items()}
 
 
 class World:
@@ -70,7 +47,6 @@ class World:
         self._scenario, self._config, self._start = scenario, config, start
         # Apart, so that the same seed gives the same flights whatever the sensors do.
         self._motion, self._rng = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
-        self._flights = {key: _Flight(target) for key, target in scenario.targets.items()}
         self._labels: dict[str, str] = {}
         self.waveforms: dict[str, str] = {}  # by transmitter; whoever runs the world may change them
         if scenario.pipeline:
@@ -79,17 +55,61 @@ class World:
             if settings.essence()["origin"] == "each track's own":
                 raise KalmixError("a scenario's positions are in metres, so a geodetic config needs an `origin`")
             self._workspace = cast(Tracker, self._pipeline.estimator).workspace()
+            self._check_names()
+            self._flights = {key: Flight(target, self._workspace) for key, target in scenario.targets.items()}
             self._transmitters = settings.transmitters
             self.waveforms = {
                 name: next(iter(each.waveforms)) for name, each in self._transmitters.items() if each.waveforms
             }
 
-    def _readings(self, name: str, means: Floats, schedule: Schedule) -> dict[str, Any]:
-        """By the names that messages use: a value for each target that is seen, then for each false detection."""
+    def _check_names(self) -> None:
+        plan, tracker = self._pipeline.plan, self._workspace.spec
+
+        def require(entry: str, names: Sequence[str], known: list[str]) -> None:
+            for name in names:
+                if name not in known:
+                    raise ConfigError(f"{entry}: the config has no `{name}`; {nearest(name, known)}")
+
+        states = [each.name for each in tracker.states[2 * tracker.dimensions :] if not each.is_fleeting]
+        for key, target in self._scenario.targets.items():
+            require(f"targets.{key}.states", list(target.states), states)
+            require(f"targets.{key}.mode", [target.mode] if target.mode else [], [each.name for each in tracker.modes])
+        for (name, quantities), sensor in zip(plan.quantities.items(), tracker.sensors, strict=True):
+            if schedule := self._scenario.sensors.get(name):
+                known = [q.name for q in quantities if not (q.is_reading or q.part or q.code == spec.WAVEFORM)]
+                require(f"sensors.{name}.inputs", list(schedule.inputs), known)
+                site = [] if sensor.receiver else [f"sensor_{axis}" for axis in "xyz"[: tracker.dimensions]]
+                if missing := [own for own in (*sensor.model.inputs, *site) if own not in schedule.inputs]:
+                    raise ConfigError(
+                        f"sensors.{name}.inputs.{missing[0]}: is missing; give a number or a formula of `t`"
+                    )
+
+    def _groups(self) -> list[list[str]]:
+        """The sensors that speak in one message: those that share a site's error and look together.
+
+        Such a message names no sensor, so its fields must say whose each reading is.
+        """
+        groups: dict[object, list[str]] = {}
+        for name, schedule in self._scenario.sensors.items():
+            plan = self._pipeline.plan
+            at, settings = list(plan.quantities).index(name), plan.config.sensors[name]
+            others = {column.name for other, own in plan.sources.items() if other != name for column in own}
+            pairs = zip(plan.quantities[name], plan.sources[name], strict=True)
+            is_plain = others.isdisjoint(column.name for quantity, column in pairs if quantity.is_reading)
+            is_alone = schedule.scans or schedule.inputs or not is_plain or getattr(settings, "bias", {}).get("time")
+            shared = None if is_alone else self._workspace.spec.sensors[at].shared
+            groups.setdefault((shared, schedule.period, schedule.offset) if shared else name, []).append(name)
+        return list(groups.values())
+
+    def _readings(self, name: str, flights: list[Flight], time: float, common: Floats | None) -> dict[str, Any]:
+        """By the names that messages use: a value for each target, then for each false detection, or one for them all.
+
+        `common` is, for each target, the error in sigmas of a site that other sensors share.
+        """
         plan, workspace, rng = self._pipeline.plan, self._workspace, self._rng
-        sensor = list(plan.quantities).index(name)
+        sensor, schedule = list(plan.quantities).index(name), self._scenario.sensors[name]
         pairs = list(zip(plan.quantities[name], plan.sources[name], strict=True))
-        template, named = np.full(len(plan.columns), np.nan), {}
+        template, named = np.full(len(plan.columns), np.nan), dict[str, Any]()
         for quantity, column in pairs:
             if quantity.is_reading:
                 template[plan.columns.index(column)] = 0.0
@@ -98,16 +118,21 @@ class World:
                     self.waveforms[own] for own, each in self._transmitters.items() if name in each.sensors
                 )
                 template[plan.columns.index(column)] = column.reader.cell(named[column.name])
-        truth = workspace.forecast(workspace.states_at(means, 0.0), 0.0)
+            elif quantity.name in schedule.inputs and isinstance(column.reader, NumberReader):
+                value = template[plan.columns.index(column)] = Formula(str(schedule.inputs[quantity.name]))({"t": time})
+                named[column.name] = _as_sent(value, column.reader)
+        truth = workspace.forecast(as_tracks(flights, workspace), 0.0)
         z, _ = workspace.expect(sensor, template, truth)
-        r = workspace.measure(sensor, np.tile(template, (len(means), 1)), truth.states)[1]
+        r = workspace.measure(sensor, np.tile(template, (len(flights), 1)), truth.states)[1]
         noise, settings = rng.normal(size=z.shape), workspace.table.tables["sensors"][sensor]
+        if common is not None:
+            noise = math.sqrt(0.5) * (noise + common[:, None])
         correlation = np.nan_to_num(r[:, -1] / np.sqrt(r[:, spec.RANGE] * r[:, spec.RANGE_RATE]))
         noise[:, spec.RANGE_RATE] = (
             correlation * noise[:, spec.RANGE] + np.sqrt(1 - correlation**2) * noise[:, spec.RANGE_RATE]
         )
         z += noise * np.sqrt(r[:, :-1])
-        false, found = rng.poisson(schedule.clutter) if len(means) else 0, {}
+        false, found = rng.poisson(schedule.clutter) if flights else 0, {}
         for index, (quantity, column) in enumerate(pairs):
             if not quantity.is_reading or not isinstance(reader := column.reader, NumberReader):
                 continue
@@ -123,50 +148,40 @@ class World:
                     sigma = math.sqrt(settings["variances"][index]) * _NUDGE / metres
                 values = values + sigma * rng.normal(size=len(values))
             if false:
-                low, high = (values - _CLUTTER_MARGIN * sigma).min(), (values + _CLUTTER_MARGIN * sigma).max()
-                values = np.append(values, rng.uniform(max(low, quantity.low), min(high, quantity.high), false))
-            values = values + reader.bias
-            found[column.name] = ((90 - values) if reader.anticlockwise else values) / reader.scale
+                low = np.fmax(np.fmin.reduce(values - _CLUTTER_MARGIN * sigma), quantity.low)
+                high = np.fmin(np.fmax.reduce(values + _CLUTTER_MARGIN * sigma), quantity.high)
+                values = np.append(values, rng.uniform(low, high, false))
+            found[column.name] = _as_sent(values, reader)
         return found | named
 
-    def _measure(self, name: str, time: float) -> Moment:
-        schedule, config, rng = self._scenario.sensors[name], self._pipeline.config, self._rng
-        dimensions = self._workspace.dimensions
+    def _measure(self, names: list[str], time: float) -> Moment:
+        config, rng, sender = self._pipeline.config, self._rng, names[0] if len(names) == 1 else None
         flights = {key: each for key, each in self._flights.items() if each.target.appears <= time < each.target.leaves}
         for flight in flights.values():
-            flight.move_to(time, dimensions, self._motion)
-        means = np.array([flight.state for flight in flights.values()]).reshape(-1, 6)
-        names = [prefix + axis for prefix in ("", "v") for axis in "xyz"[:dimensions]]
-        truth = [
-            {
-                "time": self._start + time,
-                "key": key,
-                **dict(zip(names, mean.reshape(2, 3)[:, :dimensions].ravel().tolist(), strict=True)),
-            }
-            for key, mean in zip(flights, means, strict=True)
-        ]
-        seen = np.flatnonzero(
-            (rng.random(len(means)) < schedule.detection_probability)
-            & np.array([key in (schedule.targets or flights) for key in flights], bool)
-        )
-        readings = self._readings(name, means, schedule)
-        clock = self._pipeline.plan.times[name]
-        stamp = (self._start + time + getattr(config.sensors[name], "bias", {}).get("time", 0.0)) / getattr(
-            clock.reader, "scale", 1.0
-        )
-        envelope = {"pipeline": self._pipeline.name, clock.name: stamp, config.source("sensor")[0]: name}
-
-        def part(rows: Any) -> Record:
-            return {field: own if isinstance(own, str) else own[rows].tolist() for field, own in readings.items()}
-
-        if schedule.scans:
-            count = max(len(own) for own in readings.values() if not isinstance(own, str))
-            messages = [envelope | part(rng.permutation([*seen, *range(len(means), count)]).astype(int))]
-        else:
-            messages = [
-                envelope | {config.source("key", name)[0]: list(flights)[row]} | part(row) for row in seen.tolist()
-            ]
-        return Moment(time + rng.uniform(0, schedule.delay), messages, truth)
+            flight.move_to(time, self._motion)
+        keys, clock = list(flights), self._pipeline.plan.times[sender]
+        stamp = self._start + time + getattr(config.sensors[names[0]], "bias", {}).get("time", 0.0)
+        envelope: Record = {"pipeline": self._pipeline.name, clock.name: stamp / getattr(clock.reader, "scale", 1.0)}
+        envelope |= {config.source("sensor")[0]: sender} if sender else {}
+        common, messages = None if sender else rng.normal(size=len(keys)), dict[int, Record]()
+        for name in names:
+            schedule = self._scenario.sensors[name]
+            is_seen = rng.random(len(keys)) < schedule.detection_probability
+            is_seen &= np.array([key in (schedule.targets or flights) for key in keys], bool)
+            readings = self._readings(name, list(flights.values()), time, common)
+            # Where its model has no value, a sensor reads nothing.
+            is_read = np.isfinite([own for own in readings.values() if np.ndim(own)]).any(axis=0)
+            seen = np.flatnonzero(is_seen & is_read[: len(keys)]).tolist()
+            if schedule.scans:
+                rows = rng.permutation([*seen, *range(len(keys), len(is_read))]).astype(int)
+                messages[0] = envelope | _part(readings, rows)
+                continue
+            for row in seen:
+                messages.setdefault(row, envelope | {config.source("key", sender)[0]: keys[row]})
+                messages[row] |= _part(readings, row)
+        truth = [{"time": self._start + time, "key": key, **flight.truth()} for key, flight in flights.items()]
+        delay = max(self._scenario.sensors[name].delay for name in names)
+        return Moment(time + rng.uniform(0, delay), list(messages.values()), truth)
 
     def _observe(self, key: str, time: float) -> Moment:
         subject, rng = self._scenario.subjects[key], self._rng
@@ -195,8 +210,9 @@ class World:
         scenario = self._scenario
         # When, whether it is a message on its way, a tie-breaker, and then what.
         due: list[tuple[float, bool, int, Any]] = [
-            (schedule.offset, False, index, (self._measure, name, schedule.offset, schedule.period, 0))
-            for index, (name, schedule) in enumerate(scenario.sensors.items())
+            (schedule.offset, False, index, (self._measure, names, schedule.offset, schedule.period, 0))
+            for index, names in enumerate(self._groups())
+            for schedule in [scenario.sensors[names[0]]]
         ]
         due += [
             (0.0, False, len(due) + i, (self._observe, key, 0.0, each.period, 0))

@@ -52,7 +52,8 @@ class Detail {
     const place = e.lat == null ? [e.x, e.y].filter((v) => v != null).map((v) => `${figure(v)} m`).join(", ") : `${e.lat.toFixed(5)}°, ${e.lon.toFixed(5)}°`;
     this.put("", el("h2", {}, e.key), facts([
       ["Status", e.status], ["Time", moment(e.time)], ["Position", `${place} ± ${figure(sigma)} m`],
-      ["Height", e.z == null ? null : `${figure(e.alt ?? e.z)} m`], ["Speed", `${figure(Math.hypot(e.vx, e.vy ?? 0))} m/s`], ...decisions(e),
+      ["Height", e.z == null ? null : `${figure(e.alt ?? e.z)} m`], ["Speed", `${figure(Math.hypot(e.vx, e.vy ?? 0))} m/s`],
+      ...Object.entries(e.states ?? {}), ...decisions(e),
     ]));
     this.chart("Mode probabilities", times, Object.keys(e.modes).map((label) => ({ label, values: history.map((each) => each.modes[label]) })), { y: { range: [0, 1] } });
     this.chart("NIS, which should average 1", times, [{ values: history.map((each) => each.nis ?? null), spanGaps: true }]);

@@ -18,24 +18,18 @@ const local = (about, x, y) => (about.origin ? fromOrigin(about.origin, x, y) : 
 
 const placeOf = (e) => (e.place ??= e.lat == null ? [e.x, e.y ?? 0] : mercator(e.lat * DEGREE, e.lon * DEGREE));
 
-// How far along a bearing a range puts its target. A bistatic range is an ellipse about the two sites.
-function alongBearing(site, range, azimuth) {
-  const [x, y] = site.receiver, east = Math.sin(azimuth), north = Math.cos(azimuth);
-  if (site.transmitter) {
-    const bx = site.transmitter[0] - x, by = site.transmitter[1] - y, span = Math.hypot(bx, by), path = Math.max(range, 1) + span;
-    range = (path * path - span * span) / (2 * (path - east * bx - north * by));
-  }
-  return [x + range * east, y + range * north];
+// The places at a range from a site. A bistatic range is an ellipse about the two sites.
+function ring({ receiver: [x, y], transmitter }, range) {
+  const [u, v] = transmitter ?? [x, y], focus = Math.hypot(u - x, v - y) / 2, tilt = Math.atan2(v - y, u - x);
+  const major = focus + Math.max(range, 0) / (transmitter ? 2 : 1), minor = Math.sqrt(major ** 2 - focus ** 2);
+  return Array.from({ length: 361 }, (_, n) => {
+    const along = major * Math.cos(n * DEGREE), across = minor * Math.sin(n * DEGREE);
+    return [(x + u) / 2 + along * Math.cos(tilt) - across * Math.sin(tilt), (y + v) / 2 + along * Math.sin(tilt) + across * Math.cos(tilt)];
+  });
 }
 
 // Null for a reading that does not fix a position.
-function detectionPlace(about, d) {
-  if (d.lat != null) return mercator(d.lat, d.lon);
-  if (d.x != null) return local(about, d.x, d.y);
-  const site = about.sites[d.sensor];
-  if (!site || d.range == null || d.azimuth == null) return null;
-  return local(about, ...alongBearing(site, d.range * (site.transmitter ? 1 : Math.cos(d.elevation ?? 0)), d.azimuth));
-}
+const detectionPlace = (about, d) => (d.lat != null ? mercator(d.lat, d.lon) : d.x != null ? local(about, d.x, d.y) : null);
 
 function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));

@@ -77,7 +77,7 @@ class Plan {
     pen.font = "12px system-ui, sans-serif";
     this.onEarth = Boolean(about.origin) || tracks[0]?.estimate.lat != null;
     const sites = Object.entries(about.sites).flatMap(([name, site]) =>
-      [[name, "▲", site.receiver], ["transmitter", "◆", site.transmitter]].filter((s) => s[2]).map(([n, mark, at]) => [n, mark, local(about, ...at)]));
+      Object.entries(site).map(([role, at]) => (role === "receiver" ? [name, "▲", local(about, ...at)] : [role, "◆", local(about, ...at)])));
     const trail = Math.max(4, Math.floor(12000 / tracks.length));
     if (this.follows) {
       const shown = tracks.flatMap((t) => (tracks.length > CROWD ? [t.estimate] : t.history.slice(Math.max(t.count - trail, 0), t.count)));
@@ -148,7 +148,7 @@ class Plan {
     pen.setLineDash([4, 4]);
     for (const [sensor, range] of arcs) {
       pen.beginPath();
-      for (let n = 0; n <= 360; n++) pen.lineTo(...this.screen(local(about, ...alongBearing(about.sites[sensor], range, n * DEGREE))));
+      for (const at of ring(about.sites[sensor], range)) pen.lineTo(...this.screen(local(about, ...at)));
       pen.stroke();
     }
     pen.setLineDash([]);
