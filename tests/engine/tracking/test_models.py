@@ -9,6 +9,9 @@ from kalmix.core.pipeline import Pipeline
 from kalmix.engine.tracking.models.measurement import SENSORS
 from kalmix.engine.tracking.models.motion import MOTIONS
 from kalmix.errors import ConfigError
+from kalmix.adapters.tables import Records
+from kalmix.replay.dask.pool import one_by_one
+from kalmix.workbench import fit_track
 from kalmix.workbench.scenario import Scenario
 from kalmix.workbench.world import World
 
@@ -95,7 +98,7 @@ def assert_starts_and_is_consistent(settings, messages, truth):
         nees[each["key"], each["time"]] = error @ np.linalg.solve(np.array(each["covariance"])[:2, :2], error) / 2
     assert all(nees[key, time] < 10 for key, time in truth if time == 2)
     assert 0.6 < np.mean([nees[key, time] for key, time in truth if time >= 5]) < 1.4
-    assert 0.8 < np.mean([each["nis"] for each in estimates if each["time"] >= 5 and each["nis"] is not None]) < 1.2
+    assert 0.8 < np.mean([each["nis"] for each in estimates if each["time"] >= 5 and not each["outlier"]]) < 1.2
     return estimates
 
 
@@ -202,3 +205,14 @@ def test_the_page_draws_sites_and_detections_where_they_are(name):
             assert [mark["x"], mark["y"]] == pytest.approx(START["position"], abs=15)
     sites = [example[own] for own, setting in SENSORS[name].settings.items() if setting.is_site]
     assert list(map(list, pipeline.kind.describe()["sites"].get("s0", {}).values())) == sites
+
+
+@pytest.mark.parametrize(("motion", "setting"), [("singer", "sigma"), ("formula", "noise")])
+def test_fit_finds_a_formula_sensors_sigma_and_a_modes_declared_setting(motion, setting):
+    mode = with_motion(motion)["pipelines"]["p"]["modes"]["m"]
+    messages, _ = simulated(tracker("formula", SENSOR_EXAMPLES["formula"], mode), 10, 60)
+    sensors = [own | {"sigma": {"turn": 0.3, "far": 12}} for own in SENSOR_EXAMPLES["formula"]]
+    wrong = tracker("formula", sensors, mode | {setting: 5 * mode[setting]})["pipelines"]["p"]
+    found = fit_track.fit(wrong, Records(messages, True), 900, one_by_one)
+    assert found["sensors", "s0", "sigma", "far"] == pytest.approx(4, rel=0.15)
+    assert found["modes", "m", setting] == pytest.approx(mode[setting], rel=0.6)
