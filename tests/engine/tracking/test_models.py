@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from kalmix import Engine
+from kalmix.adapters.tables import Records
 from kalmix.config import parse_config
 from kalmix.core.pipeline import Pipeline
 from kalmix.engine.tracking.models.measurement import SENSORS
 from kalmix.engine.tracking.models.motion import MOTIONS
 from kalmix.errors import ConfigError
-from kalmix.adapters.tables import Records
 from kalmix.replay.dask.pool import one_by_one
 from kalmix.workbench import fit_track
 from kalmix.workbench.scenario import Scenario
@@ -47,7 +47,7 @@ SENSOR_EXAMPLES = {
     ],
 }
 # Each required setting takes its value from here, by name.
-SETTINGS = {"noise": 0.01, "turn_rate": 2.0, "sigma": 0.1, "time_constant": 10.0}
+SETTINGS = {"noise": 0.01, "turn_rate": 2.0, "sigma": 1.0, "time_constant": 4.0}
 MORE = {
     "formula": {"acceleration": {"x": "-k * vx * hypot(vx, vy)", "y": "0.1 * sin(x / 50)"}, "constants": {"k": 0.01}}
 }
