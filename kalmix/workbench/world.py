@@ -148,9 +148,9 @@ class World:
                     sigma = math.sqrt(settings["variances"][index]) * _NUDGE / metres
                 values = values + sigma * rng.normal(size=len(values))
             if false:
-                low = np.fmax(np.fmin.reduce(values - _CLUTTER_MARGIN * sigma), quantity.low)
-                high = np.fmin(np.fmax.reduce(values + _CLUTTER_MARGIN * sigma), quantity.high)
-                values = np.append(values, rng.uniform(low, high, false))
+                low = np.maximum(np.fmin.reduce(values - _CLUTTER_MARGIN * sigma), quantity.low)
+                high = np.minimum(np.fmax.reduce(values + _CLUTTER_MARGIN * sigma), quantity.high)
+                values = np.append(values, low + (high - low) * rng.random(false))
             found[column.name] = _as_sent(values, reader)
         return found | named
 
@@ -173,7 +173,7 @@ class World:
             is_read = np.isfinite([own for own in readings.values() if np.ndim(own)]).any(axis=0)
             seen = np.flatnonzero(is_seen & is_read[: len(keys)]).tolist()
             if schedule.scans:
-                rows = rng.permutation([*seen, *range(len(keys), len(is_read))]).astype(int)
+                rows = rng.permutation([*seen, *(len(keys) + np.flatnonzero(is_read[len(keys) :]))]).astype(int)
                 messages[0] = envelope | _part(readings, rows)
                 continue
             for row in seen:

@@ -216,3 +216,13 @@ def test_fit_finds_a_formula_sensors_sigma_and_a_modes_declared_setting(motion, 
     found = fit_track.fit(wrong, Records(messages, True), 900, one_by_one)
     assert found["sensors", "s0", "sigma", "far"] == pytest.approx(4, rel=0.15)
     assert found["modes", "m", setting] == pytest.approx(mode[setting], rel=0.6)
+
+
+def test_a_simulated_sensor_reads_nothing_where_its_formula_has_no_value():
+    settings = tracker("formula", [{"measures": {"root": "sqrt(x - 405)"}, "sigma": {"root": 0.01}}])
+    scans = {"s0": {"scans": True, "clutter": 3}}
+    scenario = {"config": "", "duration": 4, "pipeline": "p", "targets": {"a": START}, "sensors": scans}
+    moments = World(Scenario.model_validate(scenario), parse_config(settings), 1, 0.0).moments()
+    read = [moment.messages[0]["root"] for moment in moments]
+    assert [bool(each) for each in read] == [False, False, True, True]
+    assert read[3] == pytest.approx([2] * len(read[3]), abs=1.6)
