@@ -1,6 +1,5 @@
 """What the evidence estimators share on the Python side: the memory that the driver works on."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -18,10 +17,9 @@ from kalmix.engine.stream.silence import EMPTY, NO_SLOT
 from kalmix.engine.stream.stored import Indexes, Rewiring, columns_of, fields, fill, part, text_column, texts_in, under
 from kalmix.engine.stream.stored_history import restore_history, rewired, store_history
 
-_LEAP = 30 * 86400.0  # evidence can be sparse, so only a step this long is doubted
 _REFRESHES = 20  # in the quickest time scale
 _SPARE = 128  # messages that there is room for beyond a batch, so that a small one need not check
-_STORED_KEY = fields("spoke", "strikes", "struck", "struck_at", "distrusted", "lead", last_published="level")
+_STORED_KEY = fields("spoke", last_published="level")
 _STORED_STATE = fields("window", "time")
 
 # Where each stored field is among a state's numbers. One with several parts has a label for each.
@@ -65,8 +63,7 @@ class Beliefs:
         table.bind("estimates", np.zeros((2, self.width + private)))
         table.tables["states"]["numbers"][BLANK] = self._blank = blank
         table["state_pool"]["top"], table["size"], table["width"] = SPARE, len(blank), self.width + private
-        table["timing"]["queue"], table["baseline"], table["needs_reading"] = EMPTY, NO_SLOT, True
-        table["timing"]["clock"]["now"], table["timing"]["clock"]["near"] = math.nan, _LEAP
+        table["queue"], table["baseline"], table["needs_reading"] = EMPTY, NO_SLOT, True
         table["lateness"], table["max_keys"] = common.lateness, common.max_keys
 
     def _drifts(self, quickest: float, settles_after: float) -> None:
@@ -107,7 +104,7 @@ class Beliefs:
 
     def tick(self, seconds: float, now: float) -> Floats:
         if self.needs_ticks:
-            self._table["timing"]["clock"]["elapsed"] += seconds
+            self._inbox.keeper.clock["elapsed"] += seconds
         return self._advance(0, ticking=True)
 
     def restate(self) -> Floats:

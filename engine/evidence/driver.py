@@ -6,29 +6,22 @@ from typing import Any
 from kalmix.engine.compiled.jit import inline, kernel, routine
 from kalmix.engine.compiled.struct import Array, Rows, sized
 from kalmix.engine.stream import history, silence
-from kalmix.engine.stream.clock import TimedHistory, Timing, exposes_wild_head, observe
 from kalmix.engine.stream.estimator import FIRST_COLUMN, ROW, SLOT, TIME
-from kalmix.engine.stream.history import NONE, Chain, Node, State
+from kalmix.engine.stream.history import NONE, Chain, History, Node, State
 from kalmix.engine.stream.inbox import FOREIGN, Batch, Message, is_new
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.silence import NO_SLOT, Links
+from kalmix.engine.stream.time.decision import decide
+from kalmix.engine.stream.time.offsets import LONGEST_LATENCY
 
 BLANK, SPARE = NONE, 1  # states: the one that a key begins from, and one for a copy
 _CATCH_UP = 64  # refreshes of one key that a gap in a log can bring
-
-_STRIKES = 3
-_FAR_BEHIND = 600.0  # seconds; a sensor that is merely slow is not as far behind as this
 
 
 class Key(Links):
     chain: Chain
     spoke: float  # the clock's `elapsed` at its last message
     level: float  # as last published
-    strikes: int  # messages in a row from one sensor that were too late, each later than the last
-    struck: int
-    struck_at: float
-    distrusted: int  # one more than the sensor whose clock runs ahead
-    lead: float
 
 
 class Belief(State):
@@ -36,15 +29,11 @@ class Belief(State):
     numbers: Array[float] = sized("numbers")
 
 
-class KeyTiming(Timing):
-    held: int  # keys that have a belief
-
-
-class Table(TimedHistory):
+class Table(History):
     """A kind adds its settings and its methods. Each method takes the kind's own table first."""
 
     states: Rows[Belief]
-    timing: KeyTiming
+    held: int  # keys that have a belief
     keys: Rows[Key]
     size: int  # of a state's numbers
     max_keys: int
@@ -59,7 +48,7 @@ class Table(TimedHistory):
     estimate_count: int
     room: int
     next_row: int
-    observed: int  # the clock has seen that row
+    observed: int  # that row's time has been decided
 
     @staticmethod
     @inline
@@ -126,16 +115,19 @@ def _publish(table: Table, inbox: Batch, slot: int, state: Belief, always: bool)
 def _preview(table: Table, inbox: Batch, slot: int, row: int, silent_for: float, always: bool) -> None:
     state = _copy(table, head_state(table, slot), SPARE)
     _begin_estimate(table, slot, row)
-    time = state.time + silent_for
+    time = max(state.time + silent_for, table.keys[slot].chain.published)
     table.coast(table, inbox, state, time)
     state.time = time
+    made = table.estimate_count
     _publish(table, inbox, slot, state, always)
+    if table.estimate_count > made:
+        table.keys[slot].chain.published = time
 
 
 @inline
 def _refresh(table: Table, inbox: Batch, row: int) -> bool:
     """Publish the beliefs that have drifted. False if there is no room for more estimates."""
-    queue, elapsed = table.timing.queue, table.timing.clock.elapsed
+    queue, elapsed = table.queue, inbox.timekeeper[0].clock.elapsed
     while table.refresh > 0.0 and queue.oldest != NO_SLOT and table.keys[queue.oldest].heard + table.refresh < elapsed:
         if table.estimate_count >= table.room:
             return False
@@ -164,12 +156,18 @@ def _replay(table: Table, inbox: Batch, chain: Chain, node: int, source: int, ch
 
 
 @inline
+def _move_clock(table: Table, inbox: Batch, chain: Chain, time: float) -> None:
+    history.keep_only_head(table, chain, inbox.columns)
+    chain.marked_at = table.nodes[chain.head].time = table.states[table.nodes[chain.head].state].time = time
+
+
+@inline
 def _take_back(table: Table, inbox: Batch, chain: Chain, time: float) -> None:
     """Bring a key back from a wild time: undo what came since if that is still possible, else just move its clock."""
     keep = history.place_of(table, chain, time) if history.reaches(table, chain, time) else NONE
+    chain.held_until = chain.published = -math.inf
     if keep == NONE or not table.ordered:
-        history.keep_only_head(table, chain, inbox.columns)
-        chain.marked_at = table.nodes[chain.head].time = table.states[table.nodes[chain.head].state].time = time
+        _move_clock(table, inbox, chain, time)
         return
     current = table.nodes[keep].state != NONE
     history.cut_after(table, chain, keep)
@@ -179,67 +177,72 @@ def _take_back(table: Table, inbox: Batch, chain: Chain, time: float) -> None:
 
 
 @inline
-def _is_locked_out(table: Table, key: Key, message: Message) -> bool:
-    """Whether a sensor keeps on along a time line that another message dragged its key away from."""
-    goes_on = key.strikes > 0 and key.struck == message.sensor and message.time > key.struck_at
-    key.strikes, key.struck, key.struck_at = key.strikes + 1 if goes_on else 1, message.sensor, message.time
-    head = table.nodes[key.chain.head]
-    apart = head.sensor != message.sensor and head.time - message.time > _FAR_BEHIND and message.time > 1e9
-    return key.strikes >= _STRIKES and (apart or history.reaches(table, key.chain, message.time))
+def _is_ordered(table: Table, inbox: Batch, message: Message) -> bool:
+    return table.ordered > 0 and table.is_ordered(table, inbox, message)
+
+
+@inline
+def _decide(table: Table, inbox: Batch, row: int) -> Reason:
+    message = inbox.messages[row]
+    is_fresh = message.slot == FOREIGN or table.keys[message.slot].chain.head == NONE
+    is_blank = table.needs_reading > 0 and message.readings == 0
+    return decide(inbox, row, is_fresh, _is_ordered(table, inbox, message), is_blank)
 
 
 @inline
 def _take(table: Table, inbox: Batch, row: int) -> Reason:
-    message = inbox.messages[row]
+    message, keeper = inbox.messages[row], inbox.timekeeper[0]
     slot, own_time = message.slot, message.time
     key = table.keys[slot]
     chain, fresh = key.chain, key.chain.head == NONE
     if table.needs_reading and message.readings == 0:
         return Reason.NO_READING
-    if fresh and table.timing.held >= table.max_keys:
+    if fresh and table.held >= table.max_keys:
         return Reason.TOO_MANY_KEYS
+    if message.rewinds and not fresh:
+        _take_back(table, inbox, chain, own_time)
+    elif message.skipped and not fresh:
+        _move_clock(table, inbox, chain, table.nodes[chain.head].time + message.skipped)
     reason = table.check(table, inbox, message, table.states[head_state(table, slot)])
     if reason != Reason.ACCEPTED:
-        message.disordered = reason == Reason.LATE
+        message.disordered |= reason == Reason.LATE
         return reason
     newest = table.nodes[chain.head].time
-    if key.distrusted == message.sensor + 1 and own_time - newest > key.lead / 2.0:
-        message.time = own_time = max(own_time - key.lead, newest)
     if not fresh and newest > own_time:
-        ordered = table.ordered and table.is_ordered(table, inbox, message)
-        too_late = newest - own_time > table.lateness or not history.reaches(table, chain, own_time)
-        message.disordered = too_late and ordered
-        on_the_wall = abs(own_time - message.arrival) <= table.lateness
-        exposed = too_late and (ordered or on_the_wall) and exposes_wild_head(table, chain, message)
-        if exposed or (too_late and ordered and _is_locked_out(table, key, message)):
-            if table.nodes[chain.head].sensor != message.sensor:
-                key.distrusted, key.lead = table.nodes[chain.head].sensor + 1, newest - own_time
-            _take_back(table, inbox, chain, own_time)
-        elif too_late and ordered:
-            return Reason.LATE
-        elif not ordered:
+        if not _is_ordered(table, inbox, message):
             message.time = newest
+        elif not history.reaches(table, chain, own_time):
+            message.disordered = 1
+            return Reason.LATE
 
     node = history.insert(table, chain, history.place_of(table, chain, message.time), message, inbox.columns)
     # After its values, a node has the message's own time, and how long the daemon was not listening before it. That
     # matters for one that is timed by its arrival, which may have waited in the broker.
     table.nodes[node].values[inbox.columns] = message.time = own_time
-    unheard = own_time - newest - (table.timing.clock.elapsed - key.spoke)
+    unheard = own_time - newest - (keeper.clock.elapsed - key.spoke)
     table.nodes[node].values[inbox.columns + 1] = (
         unheard if own_time == message.arrival and unheard > 3.0 and not fresh else 0.0
     )
-    key.strikes *= key.struck != message.sensor
     _begin_estimate(table, slot, row)
     if node != chain.head:
         first, source = history.rewind(table, chain, node)
     else:
         first, source = node, history.adopt_head(table, chain) if table.ordered else history.supersede(table, chain)
     _replay(table, inbox, chain, first, source, node)
-    _publish(table, inbox, slot, table.states[head_state(table, slot)], True)
-    table.timing.held += fresh
-    key.spoke = table.timing.clock.elapsed
+    state = table.states[head_state(table, slot)]
+    # A belief that drifts is published as it is now, where old news would otherwise pass for the present.
+    age = message.arrival - state.time
+    is_old = table.refresh > 0.0 and age > LONGEST_LATENCY and (keeper.wall.last > 0.0 or not message.has_time)
+    key.spoke = keeper.clock.elapsed - (age if is_old else 0.0)
+    if is_old or state.time < chain.published:
+        state = _copy(table, head_state(table, slot), SPARE)
+        time = chain.published = max(message.arrival if is_old else state.time, chain.published)
+        table.coast(table, inbox, state, time)
+        state.time = time
+    _publish(table, inbox, slot, state, True)
+    table.held += fresh
     if table.refresh > 0.0:
-        silence.hear(table.timing.queue, table.keys, slot, key.spoke)
+        silence.hear(table.queue, table.keys, slot, keeper.clock.elapsed)
     return Reason.ACCEPTED
 
 
@@ -251,9 +254,8 @@ def _forget(table: Table, inbox: Batch, slot: int) -> None:
     _begin_estimate(table, slot, 0)
     _publish(table, inbox, slot, state, True)
     history.cut_after(table, table.keys[slot].chain, NONE)
-    silence.remove(table.timing.queue, table.keys, slot)
-    table.keys[slot].strikes = table.keys[slot].distrusted = 0
-    table.timing.held -= 1
+    silence.remove(table.queue, table.keys, slot)
+    table.held -= 1
 
 
 @kernel
@@ -265,13 +267,15 @@ def advance(table: Table, inbox: Batch, count: int, ticking: bool, restating: in
         return False
     for slot in range(restating):
         if table.keys[slot].chain.head != NONE:
-            _preview(table, inbox, slot, 0, table.timing.clock.elapsed - table.keys[slot].spoke, True)
+            _preview(table, inbox, slot, 0, inbox.timekeeper[0].clock.elapsed - table.keys[slot].spoke, True)
     for row in range(table.next_row, count):
         message = inbox.messages[row]
         if is_new(inbox, row):
+            if not table.observed:
+                message.reason = _decide(table, inbox, row).value
+                if message.reason != Reason.ACCEPTED:
+                    continue
             if table.refresh_in_logs and math.isnan(message.arrival):
-                if not table.observed:
-                    observe(table.timing.clock, message)
                 table.next_row, table.observed = row, 1
                 if not _refresh(table, inbox, row):
                     return False

@@ -40,7 +40,6 @@ _EACH = len(_PARTS)
 _SQUARES = ("p", "base", "product", "generator", "matrix")
 _GRACE = 1.5  # a report is missed once this many of its periods have passed
 _MOST_STEPS = 256  # a longer silence is taken in lumps
-_STALE_CLOCK = 30 * 86400.0
 _WORTH_PUBLISHING = 0.002
 _LEAST_LIKELIHOOD = 1e-3  # so that one overconfident answer cannot settle a belief
 
@@ -112,12 +111,6 @@ def _evolve(table: HypothesisTable, inbox: Batch, numbers: Array[float], dt: flo
 
 
 @inline
-def _is_superseded(last: float, time: float, arrival: float, margin: float) -> bool:
-    """By a state sensor's own last report, unless that bore a wild time."""
-    return margin < last - time < _STALE_CLOCK and not abs(time - arrival) <= margin
-
-
-@inline
 def _given_logs(table: HypothesisTable, inbox: Batch, values: Array[float], sensor: int) -> int:
     """Set `table.logs` to the log likelihoods that a message itself holds, and count them."""
     found = 0
@@ -168,7 +161,9 @@ class HypothesisTable(Table, Likelihoods, Transitions):
                 message.sensor, message.culprit = sensor, inbox.sensors[sensor].fields[0].column
                 return Reason.UNKNOWN_VALUE
             last = state.numbers[table.count + sensor * _EACH + _TIME]
-            if table.sensors[sensor].is_state and _is_superseded(last, message.time, message.arrival, table.lateness):
+            if (
+                table.sensors[sensor].is_state and message.time + table.lateness < last <= state.time
+            ):  # it has been superseded
                 return Reason.LATE
         return Reason.ACCEPTED
 

@@ -18,6 +18,7 @@ from kalmix.engine.stream.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice
 from kalmix.engine.stream.inbox import Batch, Inbox, is_new
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.stored import Indexes, Rewiring, columns_of, fields, fill, part, under
+from kalmix.engine.stream.time.decision import decide
 
 _CLASS, _LABELS, _ACCURACY, _LOG_LOSS, _POSTERIOR = range(FIRST_COLUMN, FIRST_COLUMN + 5)
 _LEARNED = ("moments", "counts", "members", "units", "sides", "paths")
@@ -76,6 +77,7 @@ def _advance(model: Model, inbox: Batch) -> int:
             continue
         message = inbox.messages[row]
         key, given = model.keys[message.slot], message.values[inputs[model.features].column]
+        decide(inbox, row, not key.held, False, message.readings == 0)
         if message.readings == 0 or (not key.held and model.score.held >= model.max_keys):
             message.reason = Reason.TOO_MANY_KEYS.value if message.readings else Reason.NO_READING.value
             continue

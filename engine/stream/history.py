@@ -11,6 +11,7 @@ import math
 from kalmix.engine.compiled.jit import inline
 from kalmix.engine.compiled.struct import Array, Memory, Rows, Struct, sized
 from kalmix.engine.stream.inbox import Message
+from kalmix.engine.stream.silence import Queue
 
 NONE = 0  # row 0 of each pool is never handed out, so zeroed memory is an empty history
 MOST_NODES = 4096  # of one key; beyond it the rewind reaches back less than `lateness`
@@ -28,6 +29,8 @@ class Chain(Struct):
     count: int
     unmarked: int  # nodes since the last checkpoint
     marked_at: float  # and its time
+    held_until: float  # nothing is dropped before this time, as a backlog may come
+    published: float  # the time of the last estimate that no message caused
 
 
 class Node(Struct):
@@ -58,6 +61,7 @@ class History(Struct):
     node_pool: Pool
     state_pool: Pool
     lateness: float
+    queue: Queue
 
 
 def reserve_history(table: Memory, messages: int) -> None:
@@ -115,6 +119,10 @@ def insert(table: History, chain: Chain, after: int, message: Message, columns: 
         chain.head = index
     else:
         table.nodes[node.next].previous = index
+    if chain.count == 0:
+        chain.held_until = chain.published = -math.inf
+    if message.awaited:
+        chain.held_until = max(chain.held_until, message.time + message.awaited)
     chain.count += 1
     return index
 
@@ -126,6 +134,13 @@ def _first_checkpoint(table: History, chain: Chain, index: int) -> int:
             return index
         index = table.nodes[index].next
     return NONE
+
+
+@inline
+def _find_next_base(table: History, chain: Chain) -> None:
+    chain.next_base = _first_checkpoint(
+        table, chain, chain.first if chain.base == NONE else table.nodes[chain.base].next
+    )
 
 
 @inline
@@ -169,9 +184,8 @@ def adopt_head(table: History, chain: Chain) -> int:
         head.state, chain.marked_at, chain.unmarked = _take_state(table), before.time, 0
         if chain.next_base == NONE and not is_base:
             chain.next_base = head.previous
-    while chain.next_base != NONE and (
-        table.nodes[chain.next_base].time <= head.time - table.lateness or chain.count > MOST_NODES
-    ):
+    oldest = head.time - table.lateness if head.time >= chain.held_until else -math.inf
+    while chain.next_base != NONE and (table.nodes[chain.next_base].time <= oldest or chain.count > MOST_NODES):
         _advance_base(table, chain)
     return source
 
@@ -193,13 +207,17 @@ def reaches(table: History, chain: Chain, time: float) -> bool:
 
 @inline
 def rewind(table: History, chain: Chain, index: int) -> tuple[int, int]:
-    """To replay through a node: the node to begin with, and the state before it."""
-    while table.nodes[index].previous != NONE:
-        before = table.nodes[index].previous
-        if table.nodes[before].state != NONE:
-            return index, table.nodes[before].state
-        index = before
-    return index, NONE
+    """To replay through a node: the node to begin with, and the state before it.
+
+    The node becomes a checkpoint if it is far from the last, or each of a backlog would replay all that came before it.
+    """
+    node, first, steps = table.nodes[index], index, 0
+    while table.nodes[first].previous != NONE and table.nodes[table.nodes[first].previous].state == NONE:
+        first, steps = table.nodes[first].previous, steps + 1
+    if steps >= _CHECKPOINT_NODES and node.state == NONE:
+        node.state = _take_state(table)
+        _find_next_base(table, chain)
+    return first, table.nodes[table.nodes[first].previous].state
 
 
 @inline
@@ -240,6 +258,4 @@ def cut_after(table: History, chain: Chain, index: int) -> None:
     if head.state == NONE:
         head.state = _take_state(table)
     chain.marked_at = min(chain.marked_at, head.time)
-    chain.next_base = _first_checkpoint(
-        table, chain, chain.first if chain.base == NONE else table.nodes[chain.base].next
-    )
+    _find_next_base(table, chain)

@@ -12,13 +12,15 @@ from kalmix.engine.compiled.jit import Direct, inline, kernel
 from kalmix.engine.compiled.struct import Array, Memory, Rows, Struct, sized
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.stream.reasons import SPENDING, Reason
+from kalmix.engine.stream.time.keeper import Keeper
+from kalmix.engine.stream.time.records import Timekeeper
 
 ANY_SENSOR = -1
 UNKNOWN = -2  # a sensor or a key that cannot be read
 FOREIGN = -3  # the slot of a key that another partition keeps; its messages only move the clock
 NO_COLUMN = -1
 MOST_FIELDS = 28
-_ENVELOPE = ("time", "arrival", "slot", "sensor")
+_ENVELOPE = ("time", "arrival", "slot", "sensor", "stamp", "fold")
 _TILE = 64  # messages filled at a time, which stay in the nearest cache
 _LATEST_SECONDS = 1e11  # the year 5138: a larger time can only be in ms, us or ns
 
@@ -28,6 +30,8 @@ class Message(Struct):
 
     time: float
     arrival: float  # NaN unless live
+    stamp: float  # when a capture received it, or the earliest that a queued one can be from; else NaN
+    fold: float  # seconds after `time` that it may also mean, in the hour that a time zone has twice
     slot: int  # of its key
     sensor: int  # the sensors that it speaks for are range(sensor, sensor_stop)
     sensor_stop: int
@@ -35,7 +39,12 @@ class Message(Struct):
     is_scan: int  # its detections are in the inbox's `scans`
     twin: int  # how many rows back the last message with the same id is, or 0
     reason: int
+    has_time: int  # of its own
+    # What `time.decision` finds.
     disordered: int  # it is further behind its key than `lateness`, and order matters
+    rewinds: int  # its key's later times were wrong, and are to be taken back
+    skipped: float  # seconds of the step to it that never passed, as a clock was set
+    awaited: float  # seconds for which to keep the history before it, where a backlog may follow
     culprit: int  # the column that it was rejected for
     values: Array[float] = sized("columns")
 
@@ -78,11 +87,15 @@ class Batch(Struct):
     needs_time: int
     untimed: int  # messages so far, while none has had a time
     last_time: float
+    timekeeper: Rows[Timekeeper]  # one
+    is_timed: int  # its messages' times were decided in another inbox
     staged: Rows[Array[float]]  # a row for each of `_ENVELOPE`, and then for each column
 
 
 class Inbox:
-    def __init__(self, sensors: Sequence[Sequence[Field]], columns: int, guess_time_unit: bool, needs_time: bool):
+    def __init__(
+        self, sensors: Sequence[Sequence[Field]], columns: int, guess_time_unit: bool, needs_time: bool, keeper: Keeper
+    ):
         rows = np.zeros(len(sensors), SensorFields.dtype(fields=max(MOST_FIELDS, *map(len, sensors))))
         for row, fields in zip(rows, sensors, strict=True):
             row["count"] = len(fields)
@@ -97,7 +110,8 @@ class Inbox:
         self.words = memory.tables["messages"].view(np.int64).data  # of the messages
         memory["sensor_count"], memory["columns"], memory["last_time"] = len(sensors), columns, math.nan
         memory["guess_time_unit"], memory["needs_time"] = guess_time_unit, needs_time
-        self.count = 0
+        self.count, self.keeper = 0, keeper
+        memory.bind("timekeeper", keeper.memory.whole.reshape(1))
         self.scans: dict[int, Floats] = {}  # by row
         self._sensors, self.is_context = sensors, np.ones(columns, bool)
         self.is_context[[field.column for fields in sensors for field in fields if field.is_reading]] = False
@@ -118,7 +132,8 @@ class Inbox:
 
     def twin(self) -> Inbox:
         """For messages that the estimator makes itself."""
-        twin = Inbox(self._sensors, self.columns, guess_time_unit=False, needs_time=True)
+        twin = Inbox(self._sensors, self.columns, guess_time_unit=False, needs_time=True, keeper=self.keeper)
+        twin.memory["is_timed"] = True
         twin.expect()
         return twin
 
@@ -160,6 +175,7 @@ def _fill(inbox: Batch, given: NDArray[np.bool_]) -> bool:
         for row in range(first, stop):
             message, slot, sensor = inbox.messages[row], int(staged[2][row]), int(staged[3][row])
             message.time, message.arrival = staged[0][row], staged[1][row] if given[1] else math.nan
+            message.stamp, message.fold = staged[4][row] if given[4] else math.nan, staged[5][row] if given[5] else 0.0
             message.slot, message.sensor, message.is_scan = slot, sensor, 0
             reason = Reason.UNKNOWN_SENSOR.value if sensor == UNKNOWN else 0
             message.reason = Reason.BAD_KEY.value if slot == UNKNOWN else reason
@@ -215,6 +231,9 @@ def all_in_seconds(times: Floats) -> Floats:
 
 @inline
 def _settle_time(inbox: Batch, message: Message) -> Reason:
+    message.has_time = not math.isnan(message.time)
+    if not message.has_time:
+        message.time = message.stamp
     if not math.isnan(message.time):
         if inbox.guess_time_unit:
             message.time = _in_seconds(message.time)
@@ -263,6 +282,7 @@ def _screen(inbox: Batch) -> None:
     for row in range(inbox.count):
         message = inbox.messages[row]
         message.culprit, message.twin, message.disordered = NO_COLUMN, 0, 0
+        message.rewinds, message.skipped, message.awaited = 0, 0.0, 0.0
         if message.reason == Reason.ACCEPTED:
             message.reason = _settle_time(inbox, message).value
         if message.reason == Reason.ACCEPTED:

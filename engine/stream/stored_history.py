@@ -1,4 +1,4 @@
-"""Each key's history, clock and silence in a snapshot: as runs in order, with no links, pools or free rows."""
+"""Each key's history and silence in a snapshot: as runs in order, with no links, pools or free rows."""
 
 from typing import Any
 
@@ -13,20 +13,24 @@ from kalmix.engine.stream.stored import Indexes, Rewiring, Snapshot, columns_of,
 
 _FIRST_STATE = 2  # after the blank one and the spare
 _MESSAGE = fields("time", "readings", first_sensor="sensor", stop_sensor="sensor_stop")
-_CHAIN = fields(messages="chain.count", since_checkpoint="chain.unmarked", checkpoint_time="chain.marked_at")
-_CLOCK = fields("elapsed", "now", "pause", "steady", "run_count", "run_sensor", "run_first", "run_last")
+_CHAIN = fields(
+    messages="chain.count",
+    since_checkpoint="chain.unmarked",
+    checkpoint_time="chain.marked_at",
+    held_until="chain.held_until",
+    last_unprompted="chain.published",
+)
 
 
 def store_history(table: Memory, keys: NDArray[Any], slots: Indexes) -> tuple[Snapshot, NDArray[Any], NDArray[Any]]:
     """The shared columns, and copies of those slots' records and states, for the columns of their kind."""
-    own, all_nodes, queue = keys.take(slots), table.tables["nodes"], table["timing"]["queue"]
+    own, all_nodes, queue = keys.take(slots), table.tables["nodes"], table["queue"]
     counts = own["chain"]["count"]
     order = stored.walk(all_nodes["next"], own["chain"]["first"], counts)
     nodes = all_nodes.take(order)
     has_state = nodes["state"] != NONE
     waiting = stored.walk(keys["newer"], queue["oldest"], queue["length"])
     snapshot = {
-        **under("clock.", columns_of(table["timing"]["clock"].copy(), _CLOCK)),
         **under("keys.", columns_of(own, _CHAIN)),
         "keys.trimmed": own["chain"]["base"] != NONE,
         **under("messages.", columns_of(nodes, _MESSAGE)),
@@ -84,12 +88,11 @@ def restore_history(table: Memory, name: str, snapshot: Snapshot) -> tuple[NDArr
     nodes = np.zeros(len(snapshot["messages.time"]) + 1, table.tables["nodes"].dtype)
     states = np.zeros(_FIRST_STATE + snapshot["messages.has_state"].sum(), table.tables["states"].dtype)
     states[:_FIRST_STATE] = table.tables["states"][:_FIRST_STATE]
-    fill(table["timing"]["clock"], _CLOCK, part("clock.", snapshot))
     fill(keys, _CHAIN, part("keys.", snapshot))
     fill(nodes[1:], _MESSAGE, part("messages.", snapshot))
     nodes["values"][1:] = snapshot["messages.values"]
     _link(keys, nodes, snapshot)
-    _queue_up(table["timing"]["queue"], keys, snapshot)
+    _queue_up(table["queue"], keys, snapshot)
     for own, rows in ((name, keys), ("nodes", nodes), ("states", states)):
         table.bind(own, rows if len(rows) else np.zeros(1, rows.dtype))
     table["node_pool"], table["state_pool"] = (len(nodes) - 1, NONE), (len(states) - 1, NONE)

@@ -97,9 +97,7 @@ def new_table(spec: TrackSpec, columns: int, numbers: int, width: int, copies_st
     table.bind("waveforms", np.array([own for each in spec.transmitters for own in each.bounds()] or [(0.0, 0.0, 0.0)]))
     table.bind("dropped", np.zeros(1, np.int64))
     table["state_pool"]["top"] = 1  # the driver's spare
-    timing, life = table["timing"], spec.life
-    timing["queue"], timing["wake_at"], table["width"] = EMPTY, math.inf, width
-    timing["clock"]["now"], timing["clock"]["near"] = math.nan, life.coast_after
+    table["queue"], table["wake_at"], table["width"], life = EMPTY, math.inf, width, spec.life
     for name in ("dimensions", "earth", "lateness", "max_keys", "has_initial"):
         table[name] = getattr(spec, name)
     for name in ("max_speed", "max_climb", "coast_after", "end_after"):

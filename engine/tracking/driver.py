@@ -6,16 +6,16 @@ from kalmix.engine.compiled.jit import inline, kernel, routine
 from kalmix.engine.compiled.lanes import WIDTH
 from kalmix.engine.compiled.memory import prefetch
 from kalmix.engine.stream import history, silence
-from kalmix.engine.stream.clock import exposes_wild_head, observe
 from kalmix.engine.stream.history import NONE
 from kalmix.engine.stream.inbox import FOREIGN, Batch, Message, is_new
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.silence import NO_SLOT
+from kalmix.engine.stream.time.decision import decide
 from kalmix.engine.tracking.bank import Bank
-from kalmix.engine.tracking.management.admission import check_sensors, is_repeat, note_places, runs_ahead
+from kalmix.engine.tracking.management.admission import check_sensors, is_repeat, note_places
 from kalmix.engine.tracking.report import OUTLIER
 from kalmix.engine.tracking.requests import run_requests
-from kalmix.engine.tracking.spec import COASTING, ENDED
+from kalmix.engine.tracking.spec import COASTING, CONFIRMED, ENDED
 from kalmix.engine.tracking.step import step
 from kalmix.engine.tracking.table import Job, TrackTable
 
@@ -52,13 +52,14 @@ def _announce(bank: Bank, table: TrackTable, inbox: Batch, slot: int, status: in
     track = table.tracks[slot]
     head = table.nodes[track.chain.head]
     job = _queue(table, slot, NONE, head.state, _SPARE_STATE, row)
-    job.status, job.time = status, max(head.time, track.read + silent_for)
+    job.status = status
+    job.time = track.chain.published = max(head.time, track.read + silent_for, track.chain.published)
     _flush(bank, table, inbox)
 
 
 @inline
 def _drop(table: TrackTable, slot: int) -> None:
-    silence.remove(table.timing.queue, table.tracks, slot)
+    silence.remove(table.queue, table.tracks, slot)
     history.cut_after(table, table.tracks[slot].chain, NONE)
     table.dropped[table.dropped_count] = slot
     table.dropped_count += 1
@@ -66,7 +67,7 @@ def _drop(table: TrackTable, slot: int) -> None:
 
 @routine
 def _expire(bank: Bank, table: TrackTable, inbox: Batch, live: bool, row: int) -> None:
-    queue, clock = table.timing.queue, table.timing.clock
+    queue, clock, near = table.queue, inbox.timekeeper[0].clock, inbox.timekeeper[0].near
     while True:
         if queue.oldest != NO_SLOT and clock.elapsed - table.tracks[queue.oldest].heard > table.end_after:
             slot, status, limit = queue.oldest, ENDED, table.end_after
@@ -74,7 +75,7 @@ def _expire(bank: Bank, table: TrackTable, inbox: Batch, live: bool, row: int) -
             slot, status, limit = queue.cursor, COASTING, table.coast_after
         else:
             return
-        if not live and -clock.near <= clock.now - table.tracks[slot].read < limit - 1e-3:
+        if not live and -near <= clock.now - table.tracks[slot].read < limit - 1e-3:
             silence.hear(queue, table.tracks, slot, clock.elapsed)  # the clock has just leapt to this track's time
             continue
         _announce(bank, table, inbox, slot, status, row, limit)
@@ -103,11 +104,10 @@ def _replay(bank: Bank, table: TrackTable, inbox: Batch, slot: int, changed: int
 
 @inline
 def _take_back(bank: Bank, table: TrackTable, inbox: Batch, slot: int, message: Message) -> None:
-    """Undo the messages that a wild clock put after this one."""
+    """Undo the messages after this one, which were wild or only asked for predictions."""
+    _flush(bank, table, inbox)
     track = table.tracks[slot]
-    chain, head = track.chain, table.nodes[track.chain.head]
-    if head.sensor != message.sensor:
-        track.distrusted, track.lead = head.sensor + 1, head.time - message.time
+    chain = track.chain
     keep = history.place_of(table, chain, message.time) if history.reaches(table, chain, message.time) else NONE
     current = keep != NONE and table.nodes[keep].state != NONE
     history.cut_after(table, chain, keep)
@@ -116,14 +116,35 @@ def _take_back(bank: Bank, table: TrackTable, inbox: Batch, slot: int, message: 
     track.read = message.time if keep == NONE else table.states[table.nodes[keep].state].read
 
 
+@routine
+def _skip(table: TrackTable, slot: int, seconds: float) -> None:
+    """Put a track's whole past later."""
+    track, node = table.tracks[slot], table.tracks[slot].chain.first
+    track.read, track.chain.marked_at = track.read + seconds, track.chain.marked_at + seconds
+    while node != NONE:
+        table.nodes[node].time += seconds
+        if table.nodes[node].state != NONE:
+            state = table.states[table.nodes[node].state]
+            state.time, state.read, state.born = state.time + seconds, state.read + seconds, state.born + seconds
+            state.fixed, state.doubted = state.fixed + seconds, state.doubted + seconds
+        node = table.nodes[node].next
+
+
 @inline
 def _take(bank: Bank, table: TrackTable, inbox: Batch, row: int) -> Reason:
     message = inbox.messages[row]
     reason = check_sensors(table, inbox, message)
     if reason != Reason.ACCEPTED:
         return reason
+    is_keyed = message.slot != FOREIGN and not message.is_scan
+    is_fresh = is_keyed and not table.tracks[message.slot].listed
+    reason = decide(inbox, row, is_fresh, True, message.readings == 0 and not message.is_scan)
+    if reason != Reason.ACCEPTED:
+        return reason
+    if message.skipped and is_keyed and not is_fresh:
+        _flush(bank, table, inbox)
+        _skip(table, message.slot, message.skipped)
     note_places(table, inbox, message)
-    observe(table.timing.clock, message)
     _expire(bank, table, inbox, not math.isnan(message.arrival), row)
 
     if message.slot == FOREIGN:
@@ -139,17 +160,15 @@ def _take(bank: Bank, table: TrackTable, inbox: Batch, row: int) -> Reason:
     if not track.listed:
         if message.readings == 0 and not table.has_initial:
             return Reason.NO_READING
-        if table.timing.queue.length >= table.max_keys:
+        if table.queue.length >= table.max_keys:
             return Reason.TOO_MANY_KEYS
-        track.read, track.distrusted = time, 0
-    elif table.nodes[chain.head].time - time > table.lateness or not history.reaches(table, chain, time):
-        message.disordered = 1
-        if not (message.readings and exposes_wild_head(table, chain, message)):
-            return Reason.LATE
-        _flush(bank, table, inbox)
+        track.read = time
+    elif message.rewinds or (message.readings and track.read <= time < table.nodes[chain.head].time - table.lateness):
         _take_back(bank, table, inbox, slot, message)
-    elif runs_ahead(table, track, message):
-        return Reason.CLOCK_AHEAD
+        chain.published = -math.inf if message.rewinds else chain.published
+    elif not history.reaches(table, chain, time):
+        message.disordered = 1
+        return Reason.LATE
     elif time - track.read > table.end_after:
         if message.readings == 0:
             return Reason.NO_READING
@@ -160,14 +179,27 @@ def _take(bank: Bank, table: TrackTable, inbox: Batch, row: int) -> Reason:
         return Reason.DUPLICATE
     if message.readings or not track.listed:
         track.read = max(track.read, time)
-        silence.hear(table.timing.queue, table.tracks, slot, table.timing.clock.elapsed)
+        silence.hear(table.queue, table.tracks, slot, inbox.timekeeper[0].clock.elapsed)
     node = history.insert(table, chain, before, message, inbox.columns)
+    if message.readings == 0:  # a reading may yet come from before the time that it asks about
+        chain.held_until = max(chain.held_until, time + table.lateness)
+    is_past = table.nodes[chain.head].time < chain.published
     if node == chain.head:
         source = history.adopt_head(table, chain)
-        _queue(table, slot, node, source, table.nodes[node].state, row)
+        _queue(table, slot, node, source, table.nodes[node].state, -1 if is_past else row)
     else:
         _flush(bank, table, inbox)
-        _replay(bank, table, inbox, slot, node, row)
+        _replay(bank, table, inbox, slot, node, -1 if is_past else row)
+    if is_past:  # a later time has been published, so this is a better prediction for that time
+        _announce(
+            bank,
+            table,
+            inbox,
+            slot,
+            COASTING if chain.published - track.read >= table.coast_after else CONFIRMED,
+            row,
+            0.0,
+        )
     return Reason.ACCEPTED
 
 
@@ -183,14 +215,14 @@ def advance(bank: Bank, table: TrackTable, inbox: Batch, first: int, stop: int, 
         _announce(bank, table, inbox, ending, ENDED, 0, 0.0)
         _drop(table, ending)
     if ticked > 0.0:
-        table.timing.clock.elapsed += ticked
+        inbox.timekeeper[0].clock.elapsed += ticked
         _expire(bank, table, inbox, True, 0)
     for row in range(first, stop):
         if is_new(inbox, row):
             reason = _take(bank, table, inbox, row)
             if reason != Reason.ACCEPTED:  # the step may have marked a fault already
                 inbox.messages[row].reason = reason.value
-            if inbox.messages[row].is_scan or table.timing.clock.elapsed > table.timing.wake_at:
+            if inbox.messages[row].is_scan or inbox.timekeeper[0].clock.elapsed > table.wake_at:
                 stop = row + 1
                 break
     _flush(bank, table, inbox)

@@ -2,7 +2,7 @@
 
 from kalmix.engine.compiled.lanes import WIDTH, Lanes
 from kalmix.engine.compiled.struct import Array, Matrix, Rows, Struct, sized
-from kalmix.engine.stream import clock, history
+from kalmix.engine.stream import history
 from kalmix.engine.stream.inbox import MOST_FIELDS
 from kalmix.engine.stream.silence import Links
 from kalmix.engine.tracking.spec import FIRST_CONSTANT, MOST_STATES, QUANTITIES, READINGS, SEEDS, SENSOR_HEADING
@@ -42,8 +42,6 @@ class State(history.State):
 class Track(Links):
     chain: history.Chain
     read: float  # the time of the last reading
-    distrusted: int  # one more than the sensor whose clock was found to run ahead
-    lead: float  # and by how much
     waiting: int  # it has a lane in the group being gathered
 
 
@@ -87,6 +85,7 @@ class Sensor(Struct):
     used: Array[int] = sized(_CONSTANTS)  # those that its functions read
     used_count: int
     moves: int
+    placed_at: float
     place: Array[float] = sized(SENSOR_HEADING + 1 - FIRST_CONSTANT)  # position, velocity and heading, as last reported
     fit: Fit
     outcomes: Array[Outcome] = sized(WIDTH)  # by lane, until tallied
@@ -180,10 +179,6 @@ class Solver(Struct):
     state: State  # its frame, and the best position
 
 
-class Timing(clock.Timing):
-    wake_at: float  # when unlabelled tracks are lost, by `elapsed`
-
-
 class _Scratch(Struct):
     """First in the table, so that its lanes are aligned."""
 
@@ -200,9 +195,9 @@ class _Scratch(Struct):
     given_variance: Array[float] = sized(QUANTITIES)
 
 
-class TrackTable(clock.TimedHistory, _Scratch):
+class TrackTable(history.History, _Scratch):
     states: Rows[State]
-    timing: Timing
+    wake_at: float  # when unlabelled tracks are lost, by the clock's `elapsed`
     tracks: Rows[Track]
     sensors: Rows[Sensor]
     estimates: Rows[Array[float]]

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from kalmix.engine.tracking.association.scanner import Scanner
 
 _SPARE = 128  # messages and keys that there is room for beyond a batch, so that a small one need not check
-_STORED_TRACK = fields("distrusted", "lead", last_read="read")
+_STORED_TRACK = fields(last_read="read")
 _STORED_FIT = fields("nis", "readings", "outliers", "left_out", "recent_nis", "recent_readings", "alarm", cusum="doubt")
 _ESTIMATE_COUNT, _UNSTARTED, _DROPPED_COUNT = map(Memory(TABLE).word, ("estimate_count", "unstarted", "dropped_count"))
 
@@ -41,6 +41,7 @@ class Tracker:
     def __init__(self, spec: TrackSpec, switching: Switching, inbox: Inbox) -> None:
         self.layout, self.width = track_layout(spec)
         self._inbox = inbox
+        inbox.keeper.expect(spec.life.coast_after, spec.life.end_after, spec.life.lost_after)
         self._bank = new_bank(spec, switching)
         numbers = len(self._bank["packed"])
         self._new_table = partial(new_table, spec, inbox.columns, numbers, self.width)
@@ -102,9 +103,7 @@ class Tracker:
         return self._scans
 
     def _is_due(self) -> bool:
-        return self._scans is not None and bool(
-            self._table["timing"]["clock"]["elapsed"] > self._table["timing"]["wake_at"]
-        )
+        return self._scans is not None and bool(self._inbox.keeper.clock["elapsed"] > self._table["wake_at"])
 
     def feed(self, keys: Slots) -> Floats:
         self._keys, inbox = keys, self._inbox
@@ -196,11 +195,12 @@ class Tracker:
             **under("keys.", columns_of(tracks, _STORED_TRACK)),
             **under("states.", self._modes.store(states)),
             **under(
-                "sensors.", columns_of(sensors, fields("place", "moves")) | columns_of(sensors["fit"], _STORED_FIT)
+                "sensors.",
+                columns_of(sensors, fields("place", "moves", "placed_at")) | columns_of(sensors["fit"], _STORED_FIT),
             ),
             **under("scores.", self._scheduler.snapshot() if self._scheduler else {}),
             **under("unlabelled.", self._scans.unlabelled.snapshot(self._modes, slots) if self._scans else {}),
-            "clock.scans_due": table["timing"]["wake_at"].copy(),
+            "clock.scans_due": table["wake_at"].copy(),
         }
 
     def restore(self, snapshot: Snapshot, rewiring: Rewiring) -> None:
@@ -209,15 +209,15 @@ class Tracker:
         fill(tracks, _STORED_TRACK, part("keys.", snapshot))
         self._modes.restore(states, part("states.", snapshot), snapshot)
         if rewiring.columns is None:
-            tracks["distrusted"] = states["misses"] = 0
-        table["timing"]["wake_at"], self._slots, self._room = snapshot["clock.scans_due"], rewiring.keys, -1
+            states["misses"] = 0
+        table["wake_at"], self._slots, self._room = snapshot["clock.scans_due"], rewiring.keys, -1
         for new, old in enumerate(rewiring.sensors):
             if old >= 0:
                 row = self.sensor_rows()[new : new + 1]
                 was = {name: column[old] for name, column in part("sensors.", snapshot).items()}
                 fill(row["fit"], _STORED_FIT, was)
                 if was["moves"]:
-                    fill(row, fields("place", "moves"), was)
+                    fill(row, fields("place", "moves", "placed_at"), was)
         if unlabelled := part("unlabelled.", snapshot):
             self._scanner().unlabelled.restore(unlabelled, self._modes, snapshot, rewiring)
         if self._scheduler and (scores := part("scores.", snapshot)):

@@ -81,7 +81,7 @@ class FastPath:
                 self._inbox.expect(index)
         absent, zero, slot, sensor = range(len(present), len(present) + 4)
         time, *values = (present.index(column) if column in present else absent for column in columns)
-        places = {"time": time, "arrival": absent, "slot": slot, "sensor": sensor}
+        places = {"time": time, "arrival": absent, "stamp": absent, "slot": slot, "sensor": sensor}
         words = [places.get(name, zero) for name in (self._dtype.names or ())[:-1]]
         names_read, readers = [column.name for column in present], [column.reader for column in present]
         return _Form(

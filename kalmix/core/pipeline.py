@@ -71,16 +71,17 @@ class Pipeline:
         return np.where(sensors == ANY_SENSOR, [sensor for sensor, _ in addresses], sensors)
 
     def times(self, batch: Batch) -> Floats:
-        return self._times(View(batch, self.plan.names), batch.stamps)
+        times = self._times(View(batch, self.plan.names))
+        return times if batch.stamps is None else np.where(np.isnan(times), batch.stamps, times)
 
-    def _times(self, table: View, stamps: Floats | None, sensors: NDArray[np.int64] | None = None) -> Floats:
+    def _times(self, table: View, sensors: NDArray[np.int64] | None = None) -> Floats:
         times = _read(table, self.plan.times[None])
         times = np.full(len(table), math.nan) if times is None else times
         for index, name in self._renamers["time"]:
             sensors = self._sensors_of(table, None) if sensors is None else sensors
             if (own := _read(table, self.plan.times[name])) is not None:
                 times = np.where((sensors == index) | ((sensors == ANY_SENSOR) & np.isnan(times)), own, times)
-        return times if stamps is None else np.where(np.isnan(times), stamps, times)
+        return times
 
     def _texts(self, table: View, field: str, sensors: NDArray[np.int64]) -> Cells | None:
         cells = table.column(self._names[field])
@@ -117,10 +118,12 @@ class Pipeline:
         sensors = self._sensors_of(table, addresses)
         keys = self._key_cells(table, sensors, addresses)
         envelope = (
-            self._times(table, batch.stamps, sensors),
+            self._times(table, sensors),
             batch.arrivals,
             self.keys[None] if keys is None else self.keys.column(keys),
             sensors,
+            batch.stamps,
+            None,
         )
         messages, unread = inbox.fill(len(table), [*envelope, *(_read(table, column) for column in self.plan.columns)])
         for name, wanted in self.config.when.items():
@@ -152,6 +155,7 @@ class Pipeline:
 
     def estimate(self) -> Floats:
         """The estimator's answer to the screened inbox."""
+        self.plan.inbox.keeper.make_room(self.keys.slots, self.plan.inbox.count)
         try:
             return self.estimator.feed(self.keys)
         except Exception as error:
@@ -191,6 +195,7 @@ class Pipeline:
             "wiring.column": np.array(list(wiring.values()), np.int64),
             "clock.untimed": inbox["untimed"].copy(),
             "clock.last_time": inbox["last_time"].copy(),
+            **self.plan.inbox.keeper.snapshot(slots),
             **under("ids.", self._ids.snapshot()),
             **self.estimator.snapshot(slots),
             **self.decisions.snapshot(slots),
@@ -203,7 +208,8 @@ class Pipeline:
         wiring = dict(zip(quantities, snapshot["wiring.column"].tolist(), strict=True))
         sensors = [was.index(name) if name in was else -1 for name in now]
         columns = self.plan.columns_then(wiring) if was == now else None
-        self.estimator.restore(snapshot, Rewiring(len(self.keys), sensors, columns))
+        self.plan.inbox.keeper.restore(snapshot, rewiring := Rewiring(len(self.keys), sensors, columns))
+        self.estimator.restore(snapshot, rewiring)
         self.decisions.restore(snapshot)
         self._ids.restore(part("ids.", snapshot), {old: new for new, old in enumerate(sensors)})
         inbox["untimed"], inbox["last_time"] = snapshot["clock.untimed"], snapshot["clock.last_time"]

@@ -79,7 +79,7 @@ def explain(plan: Plan, reason: Reason, record: Record, sensor: int, culprit: in
         case Reason.DUPLICATE:
             return "the same reading, or the same `message_id`, was already counted"
         case Reason.LATE:
-            return f"more than `lateness` ({config.lateness:g} s) behind the newest time of its key"
+            return f"older than the history that its key keeps, which is `lateness` ({config.lateness:g} s) or more"
         case Reason.CLOCK_AHEAD:
             return "its time is far ahead of the other messages; check the sensor's clock"
         case Reason.FAULT:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from kalmix.config.base import ENVELOPE, PipelineBase
 from kalmix.config.units import units_of
 from kalmix.engine.stream.inbox import Field, Inbox
+from kalmix.engine.stream.time.keeper import Keeper
 from kalmix.engine.tracking.spec import RANGE
 from kalmix.intake.cells import NumberReader, Reader, TimeReader
 from kalmix.intake.view import Names
@@ -73,7 +74,13 @@ class Plan:
             low, high = self.widest_bounds[field.column]
             reach = 1e12 if field.quantity == RANGE else field.high
             self.widest_bounds[field.column] = min(low, field.low), max(high, reach)
-        self.inbox = Inbox(fields, len(self.columns), config.source("time")[1].unit is None, needs_time)
+        self.inbox = Inbox(
+            fields,
+            len(self.columns),
+            config.source("time")[1].unit is None,
+            needs_time,
+            Keeper(len(fields), config.lateness),
+        )
 
     def wiring(self) -> dict[tuple[int, str], int]:
         """The column of each quantity of each sensor."""

@@ -1,4 +1,4 @@
-"""Where a scan meets the tracker: its time is checked, keyed tracks take their part, and unlabelled ones the rest."""
+"""Where a scan meets the tracker: keyed tracks take their part, and unlabelled ones the rest."""
 
 import math
 import zlib
@@ -26,18 +26,9 @@ class Scanner:
         self.unlabelled = Unlabelled(workspace, spec, inbox.columns)
         self._spec, self._table, self._feed, self._aside = spec, table, feed, inbox.twin()
 
-    def _check_time(self, message: Any) -> Reason:
-        time, newest, clock = float(message["time"]), self.unlabelled.posterior.time, self._table["timing"]["clock"]
-        agreed = abs(time - clock["now"]) <= clock["near"]
-        if self.unlabelled.is_late(time) and not (agreed and newest - time > clock["near"]):
-            message["disordered"] = True
-            return Reason.LATE
-        wild = time - newest > clock["near"] and not agreed and clock["steady"] > 1
-        return Reason.CLOCK_AHEAD if wild and len(self.unlabelled.posterior.tracks) else Reason.ACCEPTED
-
     def _keyed(self) -> tuple[Any, Any]:
         tables = self._table.tables
-        slots = np.flatnonzero(tables["tracks"]["listed"] if self._table["timing"]["queue"]["length"] else [])
+        slots = np.flatnonzero(tables["tracks"]["listed"] if self._table["queue"]["length"] else [])
         states = tables["states"][tables["nodes"]["state"][tables["tracks"]["chain"]["head"][slots]]]
         started = np.flatnonzero(states["hits"] > 0)
         # Slots depend on batching, so the tracks are put in an order of their own.
@@ -55,7 +46,9 @@ class Scanner:
         """The estimates. Sets the message's reason if it is rejected."""
         unlabelled, time, found = self.unlabelled, float(message["time"]), []
         digest = float(zlib.crc32(values.tobytes()))
-        reason = Reason.INCOMPLETE if self._spec.earth == Earth.CARRIED else self._check_time(message)
+        reason = Reason.INCOMPLETE if self._spec.earth == Earth.CARRIED else Reason.ACCEPTED
+        if reason == Reason.ACCEPTED and unlabelled.is_late(time) and not message["rewinds"]:
+            reason, message["disordered"] = Reason.LATE, True
         if reason == Reason.ACCEPTED and unlabelled.is_repeat(time, int(message["sensor"]), digest):
             reason = Reason.DUPLICATE
         message["reason"] = reason
@@ -85,7 +78,7 @@ class Scanner:
                 scan, owners, taken = share_out(unlabelled.workspace, self._spec, unlabelled.posterior, scan, keyed)
                 yield self._give(message, sensor, slots[owners], values[taken])
             yield unlabelled.take(scan, keys)
-        self._table["timing"]["wake_at"] = self._table["timing"]["clock"]["elapsed"] + self._patience()
+        self._table["wake_at"] = self._aside.keeper.clock["elapsed"] + self._patience()
 
     def _patience(self) -> float:
         """Until the scans' pace is known, as long as a keyed track would coast."""
@@ -94,5 +87,5 @@ class Scanner:
 
     def expire(self) -> Floats:
         """The scans have stopped."""
-        self._table["timing"]["wake_at"] = math.inf
+        self._table["wake_at"] = math.inf
         return self.unlabelled.end(None, silent_for=self._patience())

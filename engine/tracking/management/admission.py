@@ -1,17 +1,14 @@
-"""Whether a screened message may join its track: complete, new, and at a time that can be believed."""
+"""Whether a screened message may join its track: complete, and new."""
 
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import Array
-from kalmix.engine.stream.clock import agrees
 from kalmix.engine.stream.history import NONE
 from kalmix.engine.stream.inbox import MOST_FIELDS, Batch, Message, value_of
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.tracking.spec import COVARIANCE, LAT, LON, OWN, SENSOR_X, SIGMA, WAVEFORM
-from kalmix.engine.tracking.table import Track, TrackTable
-
-_UNLIKELY_GAP = 30 * 86400.0
+from kalmix.engine.tracking.table import TrackTable
 
 
 @routine
@@ -72,17 +69,19 @@ def check_sensors(table: TrackTable, inbox: Batch, message: Message) -> Reason:
 @inline
 def note_places(table: TrackTable, inbox: Batch, message: Message) -> None:
     """A moving sensor is where it last said. The message is given that place, so that a rewind finds it there."""
+    now = inbox.timekeeper[0].clock.now
     for sensor in range(message.sensor, message.sensor_stop):
-        fields, place = inbox.sensors[sensor], table.sensors[sensor].place
+        fields, settings = inbox.sensors[sensor], table.sensors[sensor]
+        place = settings.place
         for index in range(fields.count - 1, -1, -1):
             field = fields.fields[index]
             if not SENSOR_X <= field.quantity < COVARIANCE:
                 break
-            if not math.isnan(message.values[field.column]):
+            if math.isnan(message.values[field.column]):
+                message.values[field.column] = place[field.quantity - SENSOR_X] if settings.moves else math.nan
+            elif not (settings.moves and message.time < settings.placed_at <= now):  # an older place is not where it is
                 place[field.quantity - SENSOR_X] = message.values[field.column]
-                table.sensors[sensor].moves = 1
-            elif table.sensors[sensor].moves:
-                message.values[field.column] = place[field.quantity - SENSOR_X]
+                settings.moves, settings.placed_at = 1, message.time
 
 
 @routine
@@ -101,17 +100,3 @@ def is_repeat(table: TrackTable, inbox: Batch, index: int, message: Message) -> 
                     message.readings -= 1
         index = node.previous
     return message.readings == 0
-
-
-@inline
-def runs_ahead(table: TrackTable, track: Track, message: Message) -> bool:
-    """Whether a message would drag its track to a time that nothing else bears out."""
-    clock, head = table.timing.clock, table.nodes[track.chain.head]
-    lead = message.time - head.time
-    if lead <= table.lateness or abs(message.time - message.arrival) <= table.lateness:
-        return False
-    if track.distrusted == message.sensor + 1 and head.sensor != message.sensor:
-        return clock.elapsed - track.heard < clock.near and lead > track.lead / 2.0
-    if lead <= table.end_after or agrees(clock, message.time):
-        return False
-    return clock.steady > 1 and (head.sensor != message.sensor or lead > _UNLIKELY_GAP)

@@ -33,7 +33,8 @@ def _history(old: Snapshot, keys: NDArray[Any], slots: Indexes) -> tuple[Snapsho
         "keys.since_checkpoint": chain["unmarked"],
         "keys.checkpoint_time": chain["marked_at"],
         "keys.trimmed": chain["base"] != 0,
-        **{f"keys.{name}": keys[name][slots] for name in ("distrusted", "lead")},
+        **{f"keys.{name}": np.full(len(slots), -np.inf) for name in ("held_until", "last_unprompted")},
+        "time.lines.newest": np.append(np.nan, np.where(chain["count"], old["nodes"]["time"][chain["head"]], np.nan)),
         **{f"messages.{name}": nodes[name] for name in ("time", "readings", "values")},
         "messages.first_sensor": nodes["sensor"],
         "messages.stop_sensor": nodes["sensor_stop"],
@@ -80,11 +81,35 @@ def _conjugate(old: Snapshot, config: Any, numbers: NDArray[Any]) -> Snapshot:
     return new | _labelled("begun", [reads], numbers[:, :1]) | {"parameters": text_column(parameters)}
 
 
+def _unknown_time(keys: int, sensors: int) -> Snapshot:
+    """Format 1 knew no offsets."""
+    floats = {
+        ("clock.", ()): "elapsed now pause run_first run_last",
+        ("time.wall.", ()): "first last lead led_at",
+        ("time.sensors.", (sensors,)): "offset latency",
+        ("time.lines.", (keys + 1,)): "newest received step gap_from gap_to",
+        ("time.sources.", (0,)): "offset last run_lead run_since",
+    }
+    integers = (
+        "steady run_count run_sensor",
+        "is_dated is_proved hurried",
+        "",
+        "sensor gap_sensor heard",
+        "line sensor run_count resumed",
+    )
+    new: Snapshot = {}
+    for ((prefix, shape), names), more in zip(floats.items(), integers, strict=True):
+        unknown = ("now", "newest", "received", "gap_from", "gap_to")
+        new |= {prefix + name: np.full(shape, np.nan if name in unknown else 0.0) for name in names.split()}
+        new |= {prefix + name: np.full(shape, -1 if name == "heard" else 0, np.int64) for name in more.split()}
+    return new
+
+
 def _evidence(old: Snapshot, config: Any, slots: Indexes) -> Snapshot:
     new, states = _history(old, old["keys"], slots)
     values, keys, numbers = new["messages.values"], old["keys"][slots], states["numbers"]
     new |= under("messages.", {"values": values[:, :-2], "own_time": values[:, -2], "unheard": values[:, -1]})
-    new |= {f"keys.{name}": keys[name] for name in ("spoke", "strikes", "struck", "struck_at")}
+    new["keys.spoke"] = keys["spoke"]
     new |= {"keys.last_published": keys["gist"], "states.window": states["window"], "states.time": states["time"]}
     if names := {"drift": ("fast", "slow"), "loss": ("periods", "mean", "spread", "last_price")}.get(config.kind):
         return new | {f"states.{name}": numbers[:, at] for at, name in enumerate(names)}
@@ -147,6 +172,7 @@ def _pipeline(old: Snapshot, config: Any) -> Snapshot:
         "wiring.column": np.array(list(wiring.values()), np.int64),
         "clock.untimed": np.array(names["untimed"]),
         "clock.last_time": old["last_time"],
+        **_unknown_time(len(slots), len(sensors)),
         "ids.key": text_column(ids[0]),
         "ids.sensor": np.array(ids[1], np.int64),
         "ids.id": text_column(ids[2]),

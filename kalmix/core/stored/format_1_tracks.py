@@ -143,6 +143,7 @@ def tracker(old: Snapshot, config: Any, slots: Indexes, states: NDArray[Any]) ->
         **under("states.", modes.columns(states)),
         "sensors.place": np.pad(old["sensor_place"], ((0, 0), (0, 1)), constant_values=np.nan),  # no heading
         "sensors.left_out": np.zeros(len(fit), np.int64),
+        "sensors.placed_at": np.full(len(fit), -np.inf),
         "sensors.moves": old["sensor_moves"],
         **{f"sensors.{'cusum' if name == 'doubt' else name}": fit[name] for name in fit.dtype.names or ()},
         **under("scores.", _scores(old, list(config.transmitters)) if config.transmitters else {}),
