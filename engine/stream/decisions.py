@@ -79,6 +79,7 @@ class Decisions:
         alarms: Sequence[Alarm],
         changes: tuple[int, int] | None,  # the columns of a count of changes, and of the figure that changed
         sensors: Sequence[str] | None,  # of a tracker, whose estimates end with news of their fit
+        named_sensors: Sequence[str] = (),  # of any kind
     ) -> None:
         self._width, self._decided_width, self._sensors = width, width + len(alarms) + bool(bands), sensors
         self.given_width = width + 3 * bool(sensors)
@@ -96,10 +97,14 @@ class Decisions:
         if alarms:
             added["alarms"] = {alarm.name: Choice(width + i, _FLAG) for i, alarm in enumerate(alarms)}
         self.layout = {**layout, **added}
-        self.event_layout: dict[str, Shape] = {"event": Choice(NAME, (*self._names, "misfit"))}
+        self.clock_event = "clock"
+        while self.clock_event in self._names:  # a user's alarm keeps its name, and must not seem to be raised
+            self.clock_event = "_" + self.clock_event
+        self.event_names = (*self._names, "misfit", self.clock_event)
+        self.event_layout: dict[str, Shape] = {"event": Choice(NAME, self.event_names)}
         self.event_layout |= {"active": Choice(ACTIVE, _FLAG), "value": VALUE}
-        if sensors:
-            self.event_layout["sensor"] = Choice(SENSOR, tuple(sensors))
+        if sensors or named_sensors:
+            self.event_layout["sensor"] = Choice(SENSOR, tuple(sensors or named_sensors))
 
     def uneventful(self, estimate: Floats, slots: int) -> list[float] | None:
         """What `decide` would make of one estimate; or None, with nothing changed, if it would raise an event."""

@@ -195,6 +195,11 @@ class Engine:
         times = reduce(np.fmin, (pipeline.times(batch) for pipeline in self.pipelines.values()))
         return all_in_seconds(np.array(times))
 
+    def folds(self, batch: Batch, times: Floats) -> Floats | None:
+        """For those `times`, the seconds to a local one's second meaning, or 0. None if none can have one."""
+        found = [own for each in self.pipelines.values() if (own := each.folds(batch, times)) is not None]
+        return reduce(np.fmax, found) if found else None
+
     def warm_up(self) -> None:
         """Load or compile every kernel now, and not at the first message."""
         self._json.lines([pipeline.feed(Batch(Records([])), None, False)[0] for pipeline in self.pipelines.values()])

@@ -15,7 +15,7 @@ from kalmix.adapters.tables import Record
 from kalmix.core.pipeline import Pipeline
 from kalmix.engine.stream.estimator import SLOT, TIME, Choice, Floats, Shape, leaves
 from kalmix.engine.stream.inbox import ANY_SENSOR, UNKNOWN
-from kalmix.intake.cells import NumberReader, Reader, TimeReader
+from kalmix.intake.cells import DAY, NumberReader, Reader, TimeReader, goes_back
 
 _MOST_FORMS = 256
 _NUMBERS = frozenset({float, int})
@@ -48,6 +48,7 @@ class FastPath:
         self.pipeline, self._inbox = pipeline, pipeline.plan.inbox
         self._forms: dict[tuple[str, ...], _Form | None] = {}
         self._key, self._sensor = (pipeline.config.source(field)[0] for field in ("key", "sensor"))
+        self._zone = getattr(pipeline.plan.times[None].reader, "zone", None)
         self._dtype = dtype = self._inbox.open(0).dtype
         self._pack = struct.Struct(
             "".join(dtype[name].base.char * (dtype[name].itemsize // 8) for name in dtype.names or ()).replace("l", "q")
@@ -107,7 +108,7 @@ class FastPath:
         try:
             if not (form.as_given and _NUMBERS.issuperset(map(type, cells)) and math.isfinite(sum(cells, 0.0))):
                 cells = tuple([reader.cell(cell) for reader, cell in zip(form.readers, cells, strict=True)])
-                if math.inf in cells:
+                if math.inf in cells or (self._zone and goes_back(self._zone, cells[0] // DAY)):
                     return None
             sensor = ANY_SENSOR if named is None else pipeline.sensors[named]
             if sensor == UNKNOWN or (slot := pipeline.keys[key]) == UNKNOWN:
@@ -121,7 +122,7 @@ class FastPath:
     def plain_estimate(self, numbers: Floats, seq: int) -> Record | None:
         """If the message was accepted, and its one estimate raises no event."""
         pipeline = self.pipeline
-        if len(numbers) != 1 or self._inbox.words[self._reason]:
+        if len(numbers) != 1 or self._inbox.words[self._reason] or pipeline.clock_events.waiting:
             return None
         if (row := pipeline.decisions.uneventful(numbers, pipeline.keys.slots)) is None:
             return None

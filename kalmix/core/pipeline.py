@@ -13,14 +13,15 @@ from kalmix.adapters.tables import Batch, Cells, Records
 from kalmix.config.base import PipelineBase
 from kalmix.core.partitioning import ScannedError
 from kalmix.engine.compiled.pointers import CHECKED
-from kalmix.engine.stream.estimates import Estimates
+from kalmix.engine.stream.clock_events import ClockEvents
+from kalmix.engine.stream.estimates import Estimates, joined
 from kalmix.engine.stream.estimator import ROW, SLOT, Floats, Layout, Snapshot
 from kalmix.engine.stream.inbox import ANY_SENSOR, FOREIGN
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.stored import Rewiring, part, text_column, texts_in, under
-from kalmix.intake.cells import as_text
+from kalmix.intake.cells import DAY, as_text, goes_back
 from kalmix.intake.ids import MessageIds
-from kalmix.intake.keys import Keys, Sensors, as_key
+from kalmix.intake.keys import DEFAULT_KEY, Keys, Sensors, as_key
 from kalmix.intake.plan import Column
 from kalmix.intake.scans import holds_a_scan, read_scans
 from kalmix.intake.view import View
@@ -46,6 +47,15 @@ class Pipeline:
         self.plan, self.estimator = self.kind.plan, self.kind.estimator
         self.decisions = decisions_for(name, config, self.kind)
         self.keys, self.sensors = Keys(), Sensors(config.sensors)
+        self.clock_events = ClockEvents(
+            self.decisions.event_names.index(self.decisions.clock_event), bool(config.sensors)
+        )
+        zones = {name: getattr(column.reader, "zone", None) for name, column in self.plan.times.items()}
+        self.zones: set[str] = set(filter(None, zones.values()))
+        self._second_times = {
+            name: replace(column, reader=replace(column.reader, fold=1)) if zones[name] else column  # type: ignore[call-arg]
+            for name, column in self.plan.times.items()
+        }
         self._ids = MessageIds(config.id_horizon)
         self._clock_biases = np.array([getattr(each, "bias", {}).get("time", 0.0) for each in config.sensors.values()])
         self.is_split = self.is_elsewhere = False  # by key among partitions; or whole, in another
@@ -74,12 +84,26 @@ class Pipeline:
         times = self._times(View(batch, self.plan.names))
         return times if batch.stamps is None else np.where(np.isnan(times), batch.stamps, times)
 
-    def _times(self, table: View, sensors: NDArray[np.int64] | None = None) -> Floats:
-        times = _read(table, self.plan.times[None])
+    def folds(self, batch: Batch, times: Floats) -> Floats | None:
+        table = View(batch, self.plan.names)
+        return self._folds(table, None, self._times(table)) if self._may_fold(times) else None
+
+    def _may_fold(self, times: Floats) -> bool:
+        days = np.unique(times[np.isfinite(times)] // DAY).tolist() if self.zones else ()
+        return any(goes_back(zone, day) for day in days for zone in self.zones)
+
+    def _folds(self, table: View, sensors: NDArray[np.int64] | None, times: Floats) -> Floats:
+        """The seconds from each time to its second meaning, or 0. A local time that never came has a negative step."""
+        with np.errstate(invalid="ignore"):
+            return np.fmax(np.round(self._times(table, sensors, second=True) - times), 0.0)
+
+    def _times(self, table: View, sensors: NDArray[np.int64] | None = None, second: bool = False) -> Floats:
+        columns = self._second_times if second else self.plan.times
+        times = _read(table, columns[None])
         times = np.full(len(table), math.nan) if times is None else times
         for index, name in self._renamers["time"]:
             sensors = self._sensors_of(table, None) if sensors is None else sensors
-            if (own := _read(table, self.plan.times[name])) is not None:
+            if (own := _read(table, columns[name])) is not None:
                 times = np.where((sensors == index) | ((sensors == ANY_SENSOR) & np.isnan(times)), own, times)
         return times
 
@@ -117,13 +141,14 @@ class Pipeline:
         table, inbox = View(batch, self.plan.names), self.plan.inbox
         sensors = self._sensors_of(table, addresses)
         keys = self._key_cells(table, sensors, addresses)
+        times = self._times(table, sensors)
         envelope = (
-            self._times(table, sensors),
+            times,
             batch.arrivals,
             self.keys[None] if keys is None else self.keys.column(keys),
             sensors,
             batch.stamps,
-            None,
+            self._folds(table, sensors, times) if self.zones and self._may_fold(times) else None,
         )
         messages, unread = inbox.fill(len(table), [*envelope, *(_read(table, column) for column in self.plan.columns)])
         for name, wanted in self.config.when.items():
@@ -155,13 +180,22 @@ class Pipeline:
 
     def estimate(self) -> Floats:
         """The estimator's answer to the screened inbox."""
-        self.plan.inbox.keeper.make_room(self.keys.slots, self.plan.inbox.count)
+        inbox = self.plan.inbox
+        inbox.keeper.make_room(self.keys.slots, inbox.count)
         try:
-            return self.estimator.feed(self.keys)
+            numbers = self.estimator.feed(self.keys)
         except Exception as error:
             reasons = self.plan.inbox.open(self.plan.inbox.count)["reason"]
             reasons[reasons == Reason.ACCEPTED] = Reason.FAULT
-            return self._outlive(error)
+            numbers = self._outlive(error)
+        if (news := inbox.keeper.news()) is not None:
+            slots = inbox.open(inbox.count)["slot"][news["row"]].tolist()
+            self.clock_events.note(news, [self.keys.names[slot] if slot >= 0 else DEFAULT_KEY for slot in slots])
+        return numbers
+
+    def clock_offsets(self) -> dict[str, float]:
+        """By sensor, the seconds by which its clock was last found to be ahead."""
+        return dict(zip(self.sensors.names or [""], self.plan.inbox.keeper.offsets(), strict=False))
 
     def tick(self, seconds: float, now: float) -> Estimates:
         try:
@@ -196,6 +230,7 @@ class Pipeline:
             "clock.untimed": inbox["untimed"].copy(),
             "clock.last_time": inbox["last_time"].copy(),
             **self.plan.inbox.keeper.snapshot(slots),
+            **self.clock_events.snapshot(),
             **under("ids.", self._ids.snapshot()),
             **self.estimator.snapshot(slots),
             **self.decisions.snapshot(slots),
@@ -211,7 +246,8 @@ class Pipeline:
         self.plan.inbox.keeper.restore(snapshot, rewiring := Rewiring(len(self.keys), sensors, columns))
         self.estimator.restore(snapshot, rewiring)
         self.decisions.restore(snapshot)
-        self._ids.restore(part("ids.", snapshot), {old: new for new, old in enumerate(sensors)})
+        self._ids.restore(part("ids.", snapshot), renumbered := {old: new for new, old in enumerate(sensors)})
+        self.clock_events.restore(snapshot, renumbered)
         inbox["untimed"], inbox["last_time"] = snapshot["clock.untimed"], snapshot["clock.last_time"]
         self.plan.inbox.expect()  # the stored messages and sensors may use any field
         self.feed(Batch(Records([])), None, False)  # which shows the estimator its keys, before any tick
@@ -233,8 +269,18 @@ class Pipeline:
         estimates = self._block(self.decisions.layout, numbers)
         if events is not None:
             estimates.events = self._block(self.decisions.event_layout, events)
+        if self.clock_events.waiting:
+            self._add_clock_events(estimates)
         self.release_vacant()
         return estimates
+
+    def _add_clock_events(self, estimates: Estimates) -> None:
+        numbers, keys = self.clock_events.take(estimates.numbers)
+        if keys:
+            rows = numbers[:, ROW].astype(np.int64)
+            own = Estimates(self.name, self.decisions.event_layout, numbers, np.array(keys, object), rows, rows)
+            events = joined([own, estimates.events]) if estimates.events else own
+            estimates.events = events.take(np.argsort(events.rows, kind="stable"))
 
     def release_vacant(self) -> None:
         if (vacant := self.estimator.vacant(self.keys.fresh)) or self.keys.fresh:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -20,6 +21,7 @@ YES = ("true", "1", "on", "yes")
 NO = ("false", "0", "off", "no")
 BLANKS = frozenset({"", "null", "none", "na", "n/a", "#n/a", "-", *NO_REPORT})
 _PLAIN = {float, int, type(None)}
+DAY = 86400.0
 _MOST_BITS = 4096  # Python refuses to print a very long integer
 
 
@@ -116,10 +118,21 @@ def _from_text(text: str) -> datetime:
         return datetime.fromisoformat(re.sub(r"(?<=[- T])(\d)(?=[-: T]|$)", r"0\1", re.sub(r" (?=[-+]\d)", "", text)))
 
 
+@lru_cache(1024)
+def goes_back(zone: str, day: float) -> bool:
+    """Whether the zone's clocks are put back on or just after a day, which is counted from 1970."""
+    try:
+        before, after = (datetime.fromtimestamp(each * DAY, ZoneInfo(zone)).utcoffset() for each in (day, day + 2))
+    except ValueError, OverflowError, OSError:
+        return False
+    return before > after  # type: ignore[operator]
+
+
 @dataclass(frozen=True)
 class TimeReader(NumberReader):
     format: str | None = None
     zone: str | None = None
+    fold: int = 0  # 1 reads a local time that comes twice as the second
     expects = "Unix seconds or ISO 8601"
 
     def _other(self, cell: Any) -> float:
@@ -127,6 +140,7 @@ class TimeReader(NumberReader):
             if isinstance(cell, str):
                 cell = datetime.strptime(cell.strip(), self.format) if self.format else _from_text(cell.strip())
             aware = cell if cell.tzinfo else cell.replace(tzinfo=ZoneInfo(self.zone) if self.zone else UTC)
+            aware = aware.replace(fold=1) if self.fold and not cell.tzinfo else aware
             return float(aware.timestamp())
         except ValueError, AttributeError, OverflowError, re.error:
             return BAD

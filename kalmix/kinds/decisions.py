@@ -19,4 +19,6 @@ def decisions_for(name: str, config: PipelineBase, kind: Kind) -> Decisions:
     bands = Bands(column("bands", config.bands.of), config.bands.edges, config.bands.names) if config.bands else None
     alarms = [Alarm(own, column(f"alarms.{own}", alarm.of), *alarm.levels()) for own, alarm in config.alarms.items()]
     changes = (figures["changes"], figures[estimator.headline]) if "changes" in figures else None
-    return Decisions(estimator.layout, estimator.width, bands, alarms, changes, list(kind.sensor_fits()))
+    return Decisions(
+        estimator.layout, estimator.width, bands, alarms, changes, list(kind.sensor_fits()), list(config.sensors)
+    )

@@ -42,6 +42,11 @@ class Metrics(Collector):
         lag = Gauge(
             "kalmix_lag_seconds", "The last message's arrival less its own time", labels=["pipeline", "partition"]
         )
+        offsets = Gauge(
+            "kalmix_clock_offset_seconds",
+            "How far a sensor's clock was last found to be ahead, which is taken off its times",
+            labels=["pipeline", "sensor", "partition"],
+        )
         by_sensor = [
             Counter(f"kalmix_sensor_{name}", meaning, labels=["pipeline", "sensor", "partition"])
             for name, meaning in (
@@ -56,7 +61,9 @@ class Metrics(Collector):
             for name, pipeline in processor.engine.pipelines.items():
                 keys.add_metric([name, *partition], len(pipeline.keys))
                 lag.add_metric([name, *partition], pipeline.lag)
+                for sensor, offset in pipeline.clock_offsets().items():
+                    offsets.add_metric([name, sensor, *partition], offset)
                 for sensor, fit in pipeline.kind.sensor_fits().items():
                     for family, figure in zip(by_sensor, ("nis", "readings", "outliers", "left_out"), strict=True):
                         family.add_metric([name, sensor, *partition], float(fit[figure]))
-        yield from (rejected, depth, keys, lag, *by_sensor)
+        yield from (rejected, depth, keys, lag, offsets, *by_sensor)

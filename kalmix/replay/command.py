@@ -30,7 +30,7 @@ from kalmix.replay.dask.rounds import Replay, shared_path
 from kalmix.replay.files import split_sensor
 from kalmix.replay.smoothing import Smoother
 from kalmix.replay.summary import Summary, say
-from kalmix.replay.timeline import in_time_order, merge, pace
+from kalmix.replay.timeline import Times, Unfolded, in_time_order, merge, pace
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,11 @@ def _hints(engine: Engine, chosen_format: str | None) -> Hints:
     return hints_for(engine.config.input, [pipeline.plan for pipeline in engine.pipelines.values()], chosen_format)
 
 
+def _ordering(engine: Engine) -> Times:
+    is_zoned = any(pipeline.zones for pipeline in engine.pipelines.values())
+    return Unfolded(engine.times, engine.folds) if is_zoned else engine.times
+
+
 @contextmanager
 def open_logs(
     engine: Engine, paths: Sequence[Path], chosen_format: str | None = None, also: Sequence[str] = ()
@@ -85,7 +90,7 @@ def open_logs(
             _labelled(read_log(file, str(split_sensor(path)[1]), hints), split_sensor(path)[0])
             for file, path in zip(files, paths, strict=True)
         ]
-        yield files, merge(logs, engine.times)
+        yield files, merge(logs, _ordering(engine))
 
 
 def _watch_order(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
@@ -107,7 +112,7 @@ def _outcomes(
         return [], replay_state(options.inputs[0], engine, say)
     files, batches = stack.enter_context(open_logs(engine, options.inputs, options.format))
     if options.order == "time":
-        batches = in_time_order(batches, engine.times)
+        batches = in_time_order(batches, _ordering(engine))
     outcomes: Iterable[Outcome]
     if options.client:
         path, *others = options.inputs

@@ -28,12 +28,17 @@ class Summary:
         self._shown: Counter[int] = Counter()
         self._lines: list[str] = []
         self._event_count = 0
+        self._offsets: dict[tuple[str, str], tuple[float, bool]] = {}  # by pipeline and sensor; and whether it lasts
         self._pipelines = dict(engine.pipelines)  # a state folder is replayed by engines of its own
         self._has_readings = False  # a tracker with an `initial` accepts messages that hold none
         engine.on_event = self._note_event
 
     def _note_event(self, event: dict[str, Any]) -> None:
         self._event_count += 1
+        pipeline = self._pipelines.get(event["pipeline"])
+        if pipeline and event["event"] == pipeline.decisions.clock_event:
+            source = pipeline.name, event.get("sensor", "")
+            self._offsets[source] = event["value"] or self._offsets.get(source, (0.0,))[0], event["active"]
         if self._events:
             self._events.write(orjson.dumps(event) + b"\n")
         elif self._event_count <= 2 * _SHOWN:
@@ -85,6 +90,12 @@ class Summary:
         for name, pipeline in self._pipelines.items():
             for remark in pipeline.kind.remarks(pipeline.kind.totals() + engine.tally.elsewhere.get(name, 0)):
                 say(f"  {name}{remark}")
+            lasting = {(name, sensor): (offset, True) for sensor, offset in pipeline.clock_offsets().items() if offset}
+            for (own, sensor), (offset, lasts) in (lasting | self._offsets).items():
+                if own == name and offset:
+                    whose, way = f"the clock of {sensor}" if sensor else "a clock", "ahead" if offset > 0 else "behind"
+                    spell = "" if lasts else " for a while"
+                    say(f"  {name}: {whose} was {abs(offset):,.1f} s {way}{spell}, and its times were corrected")
         if not self._has_readings:
             raise KalmixError("no message held a reading; `kalmix check CONFIG INPUT` shows how they are read")
         if not engine.tally.estimates:

@@ -23,6 +23,26 @@ _ROWS = 2048
 _LONGEST_WAIT = 10.0  # seconds of the wall clock, so that a gap or a wild time does not stall a paced replay
 
 
+class Unfolded:
+    """Times to order rows by. In the hour that a zone has twice, each is placed by the row before it in its file."""
+
+    def __init__(self, times: Times, folds: Callable[[Batch, Floats], Floats | None]) -> None:
+        self._times, self._folds = times, folds
+        self._last: dict[str, float] = {}  # by file
+
+    def __call__(self, batch: Batch) -> Floats:
+        times = self._times(batch)
+        folds = self._folds(batch, times)
+        steps = repeat(0.0) if folds is None else folds.tolist()
+        for row, (file, own, fold) in enumerate(zip(batch.files or repeat(""), times.tolist(), steps, strict=False)):
+            # The nearer meaning, with a step back counted double, since most files run forwards.
+            if fold and self._last.get(file, own) - own > fold / 3:
+                times[row] = own = own + fold
+            if math.isfinite(own):
+                self._last[file] = own
+        return times
+
+
 def _rows(batch: Batch, at: Floats) -> Iterator[Row]:
     stamps = repeat(math.nan) if batch.stamps is None else batch.stamps.tolist()
     parts = (batch.table.records(), batch.files or (), batch.lines or (), batch.topics or repeat(None), stamps)

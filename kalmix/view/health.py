@@ -55,10 +55,13 @@ class Health:
         now = now or float(np.fmax.reduce(np.concatenate([own.last for own in self._sensors.values()])))
         for name, own in self._sensors.items():
             fits = engine.pipelines[name].kind.sensor_fits()
+            offsets = engine.pipelines[name].clock_offsets()
             for at, (sensor, count) in enumerate(zip(own.names, own.counts.tolist(), strict=True)):
                 age, gap = float(now - own.last[at]), float(own.last[at] - own.first[at]) / max(count - 1, 1)
                 state = "unheard" if not count else "silent" if age > max(_LEAST_SILENCE, _USUAL_GAPS * gap) else "ok"
                 row = {"pipeline": name, "sensor": sensor, "messages": count, "age": age, "state": state}
+                if offsets.get(sensor):
+                    row["clock_offset"] = offsets[sensor]
                 if sensor in fits:
                     row["left_out"] = int(fits[sensor]["left_out"])
                 if sensor in fits and (fit := fits[sensor])["recent_readings"]:

@@ -89,6 +89,7 @@ def _unknown_time(keys: int, sensors: int) -> Snapshot:
         ("time.sensors.", (sensors,)): "offset latency",
         ("time.lines.", (keys + 1,)): "newest received step gap_from gap_to",
         ("time.sources.", (0,)): "offset last run_lead run_since",
+        ("time.events.", (0,)): "offset time",
     }
     integers = (
         "steady run_count run_sensor",
@@ -96,8 +97,9 @@ def _unknown_time(keys: int, sensors: int) -> Snapshot:
         "",
         "sensor gap_sensor heard",
         "line sensor run_count resumed",
+        "sensor",
     )
-    new: Snapshot = {}
+    new: Snapshot = {"time.events.key": text_column([])}
     for ((prefix, shape), names), more in zip(floats.items(), integers, strict=True):
         unknown = ("now", "newest", "received", "gap_from", "gap_to")
         new |= {prefix + name: np.full(shape, np.nan if name in unknown else 0.0) for name in names.split()}
