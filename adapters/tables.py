@@ -141,3 +141,9 @@ class Batch:
         parts = (self.files, self.lines, self.topics, self.arrivals, self.stamps)
         files, lines, topics, arrivals, stamps = (None if part is None else pick(part, rows) for part in parts)
         return Batch(self.table.take(rows), files, lines, topics, arrivals, stamps=stamps)
+
+
+def if_any(times: Sequence[float]) -> NDArray[np.float64] | None:
+    """A column of times for a batch, or None if all are NaN."""
+    column = np.array(times, float)
+    return None if np.isnan(column).all() else column

@@ -11,7 +11,7 @@ import orjson
 
 from kalmix.adapters.formats.decoder import Decoder
 from kalmix.adapters.formats.payloads import UnreadableError, read_payload
-from kalmix.adapters.tables import Batch, Record, Records
+from kalmix.adapters.tables import Batch, Record, Records, if_any
 
 
 def is_capture(record: Record) -> bool:
@@ -37,16 +37,17 @@ def unwrap(batch: Batch) -> Iterator[Batch]:
             except UnreadableError as error:
                 unreadable.append(error.at(batch.place(row)))
                 continue
-            rows += [
-                (record, row, topic if isinstance(topic, str) else None, _received(outer.get("tst")))
-                for record in inner
-            ]
+            stamp, arrival = _received(outer.get("tst")), math.nan
+            if (since := _received(outer.get("since"))) < stamp:  # it waited out an outage, so both times matter
+                stamp, arrival = since, stamp
+            rows += [(record, row, topic if isinstance(topic, str) else None, stamp, arrival) for record in inner]
     yield Batch(Records([]), unreadable=unreadable)
     for has_topic, run in groupby(rows, lambda each: each[2] is not None):
-        records, origins, topics, stamps = zip(*run, strict=True)
+        records, origins, topics, stamps, arrivals = zip(*run, strict=True)
         places = batch.take(np.array(origins))
         topics_or_none = topics if has_topic else None
-        yield Batch(Records(list(records)), places.files, places.lines, topics_or_none, stamps=np.array(stamps))
+        table = Records(list(records))
+        yield Batch(table, places.files, places.lines, topics_or_none, if_any(arrivals), stamps=np.array(stamps))
 
 
 class VerboseDecoder(Decoder):

@@ -29,7 +29,7 @@ PRAGMA user_version = {FORMAT};
 PRAGMA journal_mode = WAL;
 CREATE TABLE notes (name TEXT PRIMARY KEY, json BLOB NOT NULL) WITHOUT ROWID;
 CREATE TABLE journal (position INTEGER PRIMARY KEY, time REAL, kind INTEGER, topic TEXT, payload BLOB,
-                      packet_id INTEGER, digest INTEGER);
+                      packet_id INTEGER, digest INTEGER, since REAL);
 CREATE TABLE snapshots (id INTEGER PRIMARY KEY, position INTEGER, time REAL, config TEXT, kept INTEGER,
                         size INTEGER, checksum INTEGER);
 CREATE TABLE pieces (snapshot INTEGER, number INTEGER, bytes BLOB, PRIMARY KEY (snapshot, number));

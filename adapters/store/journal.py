@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     payload: bytes
     packet_id: int
     digest: int
+    since: float | None = None  # if it waited out an outage: when that began
 
 
 def digest_of(topic: str, payload: bytes) -> int:

@@ -112,7 +112,7 @@ class Redeliveries(History):
 
     def note(self, entries: Iterable[Entry]) -> None:
         super().note(entries := list(entries))
-        for _, kind, topic, _, _, digest in entries:
+        for _, kind, topic, _, _, digest, _ in entries:
             if kind == Kind.RETAINED:
                 self.topics[topic] = [digest, digest]
             elif kind == Kind.MESSAGE or kind == Kind.OVERSIZED:

@@ -61,6 +61,8 @@ class Writer(Reader):
         execute = self._database.execute
         with self._database:
             execute("BEGIN")
+            if not execute("SELECT 1 FROM pragma_table_info('journal') WHERE name = 'since'").fetchall():
+                execute("ALTER TABLE journal ADD COLUMN since REAL")
             for checkpoint in self.checkpoints():
                 draft = Draft(convert(checkpoint, self.snapshot(checkpoint)), checkpoint)
                 execute("DELETE FROM pieces WHERE snapshot = ?", [checkpoint.id])
@@ -77,7 +79,7 @@ class Writer(Reader):
     def append(self, entries: Sequence[Entry], notes: Mapping[str, Any]) -> None:
         with self._database:
             rows = [(position, *stored) for position, stored in enumerate(entries, self.position + 1)]
-            self._database.executemany("INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            self._database.executemany("INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
             self._note({**notes, "position": self.position + len(entries)})
         self.position += len(entries)
 

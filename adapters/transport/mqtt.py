@@ -7,6 +7,7 @@ lives in memory, so a whole batch costs one read and one write, where paho alone
 import asyncio
 import io
 import ssl
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -22,6 +23,7 @@ from paho.mqtt.properties import Properties
 
 from kalmix.adapters.transport.framing import Delivery as Delivery
 from kalmix.adapters.transport.framing import Packets
+from kalmix.adapters.transport.handover import Handover
 from kalmix.adapters.transport.packets import TEMPORARY, Client
 
 WINDOW = 1000  # unacknowledged publications
@@ -124,6 +126,8 @@ class Connection(asyncio.Protocol):
         self.granted = FORMS[0]
         self.shortfalls: list[str] = []  # where the broker granted less than we asked, for the log
         self.went_silent = False
+        self.heard_at = 0.0  # when anything last came, by the wall clock
+        self.handover = Handover(self._ask)
         self._pulses = self._silent_pulses = 0
         self._unpinged: list[int] = []  # publications at QoS 0, which the answer to the next ping will confirm
         self._pings: deque[list[int]] = deque()
@@ -156,18 +160,22 @@ class Connection(asyncio.Protocol):
         self._on_change()
 
     def data_received(self, data: bytes) -> None:
-        self._silent_pulses = 0
+        self._silent_pulses, self.heard_at = 0, time.time()
         try:
             for packet in self._packets.read(data):
                 if isinstance(packet, Delivery):
                     self._waiting_bytes += len(packet.payload)
                     self.deliveries.append(packet)
+                    if self.handover.goes_on:
+                        self.handover.hear(packet.packet_id)
                 else:
                     incoming = self._socket.incoming = io.BytesIO(packet)
                     while incoming.tell() < len(packet) and not self._client.loop_read():
                         pass
         except ValueError:
             self.abort()
+        if self.handover.goes_on:
+            self.flush()
         if self._is_full():
             self._transport.pause_reading()  # QoS 0 has no window, so TCP has to push back
         self._on_change()
@@ -204,6 +212,10 @@ class Connection(asyncio.Protocol):
             self.confirmed += [(packet_id, 0) for packet_id in self._pings.popleft()]
 
     def _reply(self, packet_id: int | None, answer: Any) -> None:
+        if packet_id is None and answer[0].session_present:  # at once, for the queue may be in the same read
+            self.handover.begin()
+        else:
+            self.handover.answered(packet_id)
         if (reply := self._replies.pop(packet_id, None)) and not reply.done():
             reply.set_result(answer)
 
@@ -225,11 +237,13 @@ class Connection(asyncio.Protocol):
     def take(self) -> list[Delivery]:
         """Whatever has arrived, up to a batch. The rest stays in `deliveries`."""
         count = size = 0
-        while count < len(self.deliveries) and size < _BATCH_BYTES:
+        most = self.handover.waiting or len(self.deliveries)  # a batch is all from the broker's queue, or none of it
+        while count < most and size < _BATCH_BYTES:
             size += len(self.deliveries[count].payload)
             count += 1
         taken, self.deliveries = self.deliveries[:count], self.deliveries[count:]
         self._waiting_bytes -= size
+        self.handover.waiting = max(self.handover.waiting - count, 0)
         if not self._is_full():
             self._transport.resume_reading()
         return taken
@@ -238,6 +252,8 @@ class Connection(asyncio.Protocol):
         for delivery in deliveries:
             if delivery.packet_id:
                 self._client.ack(delivery.packet_id, 1)
+        if self.handover.goes_on:
+            self.handover.acknowledged(sum(bool(delivery.packet_id) for delivery in deliveries))
         self.flush()
 
     def publish(self, topic: str, payload: bytes, retain: bool = False, qos: int = 1) -> int:
@@ -264,7 +280,10 @@ class Connection(asyncio.Protocol):
 
     async def round_trip(self) -> None:
         """Returns once the broker has handled everything sent before."""
-        await self._answer(self._client.unsubscribe("kalmix/nothing")[1])
+        await self._answer(self._ask())
+
+    def _ask(self) -> int | None:
+        return self._client.unsubscribe("kalmix/nothing")[1]
 
     async def close(self) -> None:
         """Say goodbye, so that the broker drops the will."""

@@ -108,13 +108,19 @@ def _watch(table: ConjugateTable, numbers: Array[float], time: float) -> None:
 
 
 @inline
+def _remembered(table: ConjugateTable, dt: float) -> float:
+    """(1 - e) / (f dt) with e = exp(-f dt): what is left of data that were spread evenly over the last dt."""
+    return -math.expm1(-table.forgetting * dt) / (table.forgetting * dt) if table.forgetting and dt > 0.0 else 1.0
+
+
+@inline
 def _age(table: ConjugateTable, numbers: Array[float], dt: float) -> float:
-    """Fade the tally by e = exp(-f dt). Returns (1 - e) / (f dt), the share of the wait that is still remembered."""
+    """Fade the tally by exp(-f dt). Returns the share of the wait that is still remembered."""
     if not (table.forgetting and dt > 0.0):
         return 1.0
     lost = -math.expm1(-table.forgetting * dt)
     families.fade(table, numbers, _TALLY, 1.0 - lost)
-    return lost / (table.forgetting * dt)
+    return _remembered(table, dt)
 
 
 class ConjugateTable(families.Family):
@@ -146,6 +152,9 @@ class ConjugateTable(families.Family):
     def update(table: ConjugateTable, inbox: Batch, node: Node, state: Belief, estimate: Array[float]) -> None:
         numbers, seen, dt = state.numbers, table.seen, node.time - state.time
         remembered, bits = _age(table, numbers, dt), 0.0
+        # An event that waited out an outage is as likely to be from any moment of it, and says nothing of a change.
+        waited = max(-node.values[inbox.columns + 1], 0.0) * table.measures_time
+        kept = _remembered(table, waited) if waited else remembered if table.by_counter else 1.0
         for sensor in range(node.sensor, node.sensor_stop):
             if _read(table, inbox, node, sensor, numbers, dt):
                 families.posterior(table, table.prior, numbers, _TALLY, table.now, 0)
@@ -154,9 +163,9 @@ class ConjugateTable(families.Family):
                 families.add(table, numbers, _TALLY + table.parts, seen)
                 families.add(table, numbers, _TALLY, seen)
                 if table.by_event or table.by_counter:  # the wait's beginning has already faded
-                    numbers[_TALLY] -= seen[0] * (1.0 - remembered) * table.by_counter
+                    numbers[_TALLY] -= seen[0] * (1.0 - kept)
                     numbers[_TALLY + 1] -= seen[1] * (1.0 - remembered)
-                if table.watched:
+                if table.watched and not waited:
                     _watch(table, numbers, node.time)
                 dt = 0.0
         assert_finite(numbers, _TALLY, _TALLY + 2 * table.parts)
@@ -232,6 +241,7 @@ class Conjugate(Beliefs):
         self.headline = f"mean.{next(iter(spec.prior))}" if family == CATEGORICAL else "mean"
         self._spec, self._baseline, self._parts = spec, spec.baseline, parts
         table["ordered"], table["needs_reading"] = watched > 0 or spec.reads != "counts", spec.reads != "events"
+        table["measures_time"] = spec.reads != "counts"
         if spec.reads == "events":
             self._drifts(spec.half_life or 1200.0, math.inf)
         elif spec.half_life:

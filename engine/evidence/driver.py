@@ -11,7 +11,7 @@ from kalmix.engine.stream.history import NONE, Chain, History, Node, State
 from kalmix.engine.stream.inbox import FOREIGN, Batch, Message, is_new
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.silence import NO_SLOT, Links
-from kalmix.engine.stream.time.decision import decide
+from kalmix.engine.stream.time.decision import decide, wait_of
 from kalmix.engine.stream.time.offsets import LONGEST_LATENCY
 
 BLANK, SPARE = NONE, 1  # states: the one that a key begins from, and one for a copy
@@ -39,6 +39,7 @@ class Table(History):
     max_keys: int
     ordered: int
     needs_reading: int
+    measures_time: int  # the time between messages is itself evidence, as for a rate
     refresh: float  # seconds between estimates of a belief that drifts; 0 if none does
     refresh_in_logs: int
     settles_after: float
@@ -192,9 +193,12 @@ def _decide(table: Table, inbox: Batch, row: int) -> Reason:
 @inline
 def _take(table: Table, inbox: Batch, row: int) -> Reason:
     message, keeper = inbox.messages[row], inbox.timekeeper[0]
-    slot, own_time = message.slot, message.time
+    slot, wait = message.slot, wait_of(inbox, message)
     key = table.keys[slot]
     chain, fresh = key.chain, key.chain.head == NONE
+    if wait and table.measures_time and not fresh:  # all that is known is that it came by now
+        message.time = message.arrival
+    own_time = message.time
     if table.needs_reading and message.readings == 0:
         return Reason.NO_READING
     if fresh and table.held >= table.max_keys:
@@ -217,11 +221,12 @@ def _take(table: Table, inbox: Batch, row: int) -> Reason:
 
     node = history.insert(table, chain, history.place_of(table, chain, message.time), message, inbox.columns)
     # After its values, a node has the message's own time, and how long the daemon was not listening before it. That
-    # matters for one that is timed by its arrival, which may have waited in the broker.
+    # matters for one that is timed by its arrival, which may have waited in the broker. For one that is known to have,
+    # it is the wait that followed, and negative.
     table.nodes[node].values[inbox.columns] = message.time = own_time
     unheard = own_time - newest - (keeper.clock.elapsed - key.spoke)
     table.nodes[node].values[inbox.columns + 1] = (
-        unheard if own_time == message.arrival and unheard > 3.0 and not fresh else 0.0
+        -wait if wait else unheard if own_time == message.arrival and unheard > 3.0 and not fresh else 0.0
     )
     _begin_estimate(table, slot, row)
     if node != chain.head:

@@ -178,9 +178,9 @@ class HypothesisTable(Table, Likelihoods, Transitions):
     @staticmethod
     @inline
     def update(table: HypothesisTable, inbox: Batch, node: Node, state: Belief, estimate: Array[float]) -> None:
-        numbers, own_time = state.numbers, node.values[inbox.columns]
+        numbers, own_time, unheard = state.numbers, node.values[inbox.columns], node.values[inbox.columns + 1]
         for sensor in range(inbox.sensor_count if table.expects else 0):  # no report was missed while nobody listened
-            numbers[table.count + sensor * _EACH + _DUE] += node.values[inbox.columns + 1]
+            numbers[table.count + sensor * _EACH + _DUE] += max(unheard, 0.0)
         if table.ordered:
             table.coast(table, inbox, state, node.time)
         for sensor in range(node.sensor, node.sensor_stop):
@@ -198,6 +198,9 @@ class HypothesisTable(Table, Likelihoods, Transitions):
                 )
             elif not 0.0 < numbers[at + _TIME] - own_time <= table.lateness:  # else a newer report has replaced it
                 numbers[at + _VALUE], numbers[at + _RATIO], numbers[at + _TIME] = value, ratio, own_time
+        for sensor in range(inbox.sensor_count if table.expects and unheard < 0.0 else 0):  # nor while this one waited
+            at = table.count + sensor * _EACH + _DUE
+            numbers[at] = max(numbers[at], node.time - unheard + _GRACE * table.sensors[sensor].every)
 
     @staticmethod
     @routine

@@ -15,6 +15,7 @@ from kalmix.engine.stream.estimator import FIRST_COLUMN, Floats, Shape
 from kalmix.engine.stream.history import Node
 from kalmix.engine.stream.inbox import Batch, Message, value_of
 from kalmix.engine.stream.reasons import Reason
+from kalmix.engine.stream.time.decision import wait_of
 
 PRICE, RETURN = range(2)
 _LAST_PRICE = 3  # after the tally of log returns
@@ -26,7 +27,11 @@ class LossTable(families.Family):
     @inline
     def check(table: LossTable, inbox: Batch, message: Message, state: Belief) -> Reason:
         price = value_of(inbox, message.values, message.sensor, PRICE)
-        if price == state.numbers[_LAST_PRICE] and message.time == state.time != message.arrival:
+        if (
+            price == state.numbers[_LAST_PRICE]
+            and message.time == state.time != message.arrival
+            and not wait_of(inbox, message)
+        ):
             return Reason.DUPLICATE
         return Reason.ACCEPTED
 

@@ -88,6 +88,7 @@ class Batch(Struct):
     untimed: int  # messages so far, while none has had a time
     last_time: float
     timekeeper: Rows[Timekeeper]  # one
+    is_led: int  # it takes another pipeline's estimates, whose stamps are exact
     is_timed: int  # its messages' times were decided in another inbox
     staged: Rows[Array[float]]  # a row for each of `_ENVELOPE`, and then for each column
 

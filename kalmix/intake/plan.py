@@ -81,6 +81,7 @@ class Plan:
             needs_time,
             Keeper(len(fields), config.lateness),
         )
+        self.inbox.memory["is_led"] = bool(config.follows)
 
     def wiring(self) -> dict[tuple[int, str], int]:
         """The column of each quantity of each sensor."""

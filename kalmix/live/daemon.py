@@ -66,6 +66,8 @@ class Daemon:
             now, began = time.time(), time.monotonic()
             if ticks := self._intake.tick_is_due:
                 folder.note_progress()  # before there are new estimates, which under load there always would be
+                if self._intake.outages.is_due(now):
+                    self._note_hearing()
             if folder.is_full:
                 await folder.commit()
             else:
@@ -79,8 +81,13 @@ class Daemon:
         await self._written()
         await self._sender.drain(_GOODBYE)
         await self._intake.settle()
+        self._note_hearing()
         folder.note_progress()
         await folder.persist(partial(folder.save, time.time()))
+
+    def _note_hearing(self) -> None:
+        for name, value in self._intake.outages.notes().items():
+            self._folder.note(name, value)
 
     @property
     def _is_blocked(self) -> bool:

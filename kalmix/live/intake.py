@@ -12,8 +12,9 @@ from kalmix.adapters.transport.mqtt import Broker, Connection, Delivery, connect
 from kalmix.config import Config
 from kalmix.live.link import stay_connected
 from kalmix.live.losses import Losses
+from kalmix.live.outages import BROKER, Outage, Outages
 from kalmix.live.recording import filters_of
-from kalmix.live.sources import Source
+from kalmix.live.sources import FileSource, Source
 from kalmix.live.tasks import Job
 
 TICK = 1.0  # seconds
@@ -43,7 +44,7 @@ class Store(Protocol):
     def reconnected(self, first_id: int) -> None:
         """Before a connection's first delivery with a packet id is received."""
 
-    def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
+    def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float, outage: Outage | None) -> None:
         """Take those that are not repeats."""
 
     def take(self, entries: Sequence[Entry]) -> None: ...
@@ -63,7 +64,8 @@ class Intake:
         self._config, self.store, self._broker, self._sources = config, store, broker, sources
         self.wake = asyncio.Event()  # set when a step may find something
         self.stored = 0  # deliveries and sources' records
-        self.losses = Losses()
+        self.losses, self.outages = Losses(), Outages(store.notes)
+        self._since: float | None = None  # the start of the outage that this connection ended
         self._connection: Connection | None = None
         self._subscribed, self._flagged = False, 0  # deliveries with the DUP flag
         self._ticked = self._opened = time.monotonic()
@@ -84,7 +86,12 @@ class Intake:
 
     def not_ready(self) -> str | None:
         connected = not self._broker or (self._subscribed and is_open(self._connection))
+        if connected and self._since and self._is_behind():
+            return self.store.trouble or "taking what the broker kept during an outage"
         return self.store.trouble or (None if connected else "not connected to the broker")
+
+    def _is_behind(self) -> bool:
+        return bool(self._connection and (self._connection.handover.goes_on or self._connection.handover.waiting))
 
     def jobs(self) -> list[Job]:
         """To be run beside the steps."""
@@ -99,6 +106,7 @@ class Intake:
         """
         await self._await_resent()
         store, connection, now = self.store, self._connection, time.time()
+        outage = Outage(self._since, bool(connection.handover.waiting)) if connection and self._since else None
         deliveries = connection.take() if connection else []
         if connection and deliveries:
             if connection is not self._numbered and (ids := [each.packet_id for each in deliveries if each.packet_id]):
@@ -106,10 +114,12 @@ class Intake:
                 store.reconnected(ids[0])
             self._flagged += any(delivery.duplicate for delivery in deliveries)
             self.losses.hear(deliveries)
-            store.receive(deliveries, connection.session_present, now)
+            store.receive(deliveries, connection.session_present, now, outage)
+        if connection and self._subscribed and not self.waiting and not self._is_behind():
+            self.outages.hear(BROKER, connection.heard_at)
         records = 0
         for source in self._sources if polls else ():
-            if entries := source.poll(now):
+            if entries := self._poll(source, now):
                 store.take(entries)
                 store.note(source.name, source.cursor())
                 records += len(entries)
@@ -129,6 +139,15 @@ class Intake:
         if records or self.waiting:  # there may be more, after the other tasks' turn
             asyncio.get_running_loop().call_soon(self.wake.set)
 
+    def _poll(self, source: Source, now: float) -> list[Entry]:
+        if not isinstance(source, FileSource):  # nothing waits for us in a feed
+            return source.poll(now)
+        since = self.outages.since(source.name, now) if source.is_behind else None
+        entries = source.poll(now)
+        if not source.is_behind:
+            self.outages.hear(source.name, now)
+        return [each._replace(since=since) for each in entries] if since else entries
+
     async def _await_resent(self) -> None:
         """What a broker resends on a new connection is best recognised whole, so let it all arrive."""
         connection, seen = self._connection, 0
@@ -145,6 +164,7 @@ class Intake:
                     self.losses.lose_session()
                 store.take([entry(time.time(), Kind.NEW_SESSION)])
             self._connection, self._opened = connection, time.monotonic()
+            self._since = self.outages.since(BROKER, time.time())
             self.losses.connected()
             await self._subscribe(connection)
         except BaseException:

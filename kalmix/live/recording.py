@@ -19,6 +19,7 @@ from kalmix.core.outcome import Outcome
 from kalmix.engine.stream.reasons import Reason
 from kalmix.errors import nearest
 from kalmix.intake.cells import as_text
+from kalmix.live.outages import Outage
 from kalmix.live.upgrade import RELEASE
 
 _MOST_ROWS = 4096
@@ -41,11 +42,15 @@ def entry_for(engine: Engine, delivery: Delivery, now: float) -> Entry | None:
     return entry(now, Kind.RETAINED if retained else Kind.MESSAGE, topic, payload, packet_id)
 
 
-def entries_for(engine: Engine, deliveries: Sequence[Delivery], now: float) -> list[tuple[Entry, Delivery]]:
+def entries_for(
+    engine: Engine, deliveries: Sequence[Delivery], now: float, outage: Outage | None
+) -> list[tuple[Entry, Delivery]]:
     """Of one batch. None of it is acknowledged yet, so a flagged packet id that it holds already is a retry."""
     found, ids = [], set()
     for each in deliveries:
         if not (each.duplicate and each.packet_id in ids) and (new := entry_for(engine, each, now)):
+            if outage and (outage.is_queue or each.retained):
+                new = new._replace(since=outage.since)
             found.append((new, each))
             ids.add(each.packet_id or None)
     return found
@@ -55,13 +60,15 @@ def _batches(entries: Iterator[Entry], by_topic: bool) -> Iterator[Batch]:
     records: list[Record] = []
     topics: list[str] = []
     arrivals: list[float] = []
+    waits: list[float | None] = []
     unreadable: list[Rejection] = []
 
     def batch() -> Batch:
         places = {"topics": topics} if by_topic else {"files": topics}
-        return Batch(Records(records), arrivals=np.array(arrivals), unreadable=unreadable, **places)  # type: ignore[arg-type]
+        stamps = np.array(waits, float) if any(waits) else None
+        return Batch(Records(records), arrivals=np.array(arrivals), unreadable=unreadable, stamps=stamps, **places)  # type: ignore[arg-type]
 
-    for time, kind, topic, payload, _, _ in entries:
+    for time, kind, topic, payload, _, _, since in entries:
         try:
             if kind == Kind.OVERSIZED:
                 raise UnreadableError(Reason.TOO_LARGE, f"longer than the limit of {MOST_BYTES} bytes", payload)
@@ -75,9 +82,10 @@ def _batches(entries: Iterator[Entry], by_topic: bool) -> Iterator[Batch]:
         records += found
         topics += [topic] * len(found)
         arrivals += [time] * len(found)
+        waits += [since] * len(found)
         if len(records) >= _MOST_ROWS:
             yield batch()
-            records, topics, arrivals, unreadable = [], [], [], []
+            records, topics, arrivals, waits, unreadable = [], [], [], [], []
     if records or unreadable:
         yield batch()
 
@@ -166,8 +174,9 @@ def export(folder: Path) -> Iterator[bytes]:
     """The journal's messages as JSON Lines, in the shape of `mosquitto_sub -F %j`."""
     with reading(folder) as reader:
         for entries in reader.entries(checkpoints[0].position if (checkpoints := reader.checkpoints()) else 0):
-            for time, kind, topic, payload, _, _ in entries:
+            for time, kind, topic, payload, _, _, since in entries:
                 if kind not in (Kind.TICK, Kind.NEW_SESSION, Kind.RESTATE, Kind.UNREADABLE):
                     place = {"topic": None, "source": topic} if kind == Kind.RECORD else {"topic": topic}
-                    line = {"tst": time, **place, "retain": int(kind == Kind.RETAINED)}
+                    waited = {} if since is None else {"since": since}
+                    line = {"tst": time, **waited, **place, "retain": int(kind == Kind.RETAINED)}
                     yield orjson.dumps(line | {"payload": payload.decode(errors="replace")}) + b"\n"

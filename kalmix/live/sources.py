@@ -80,6 +80,8 @@ class FileSource:
             raise KalmixError(f"{path}: --follow cannot read {self._encoding}; have the file written as UTF-8")
         self.name, self._path, self._hints = f"follow {path}", path, hints
         self._complaint, self._retry = "", 0.0
+        self.is_behind = path.exists()  # with lines that were written before this start
+        self._old_end = (path.stat().st_ino, path.stat().st_size) if self.is_behind else (0, 0)
         self._go_to(_upgraded(notes.get(self.name, {})))
 
     def _go_to(self, cursor: Mapping[str, Any]) -> None:
@@ -114,6 +116,9 @@ class FileSource:
             self._complaint = str(error)
             return []
         self._complaint = ""
+        if self.is_behind:
+            at, (inode, size) = self._tail.cursor, self._old_end
+            self.is_behind = bool(lines) and not (at["inode"] == inode and at["offset"] >= size)
         return entries
 
     def _decode(self, lines: list[bytes], first: int, now: float) -> list[Entry]:

@@ -25,6 +25,7 @@ from kalmix.adapters.transport.mqtt import Delivery
 from kalmix.config import Config
 from kalmix.core.engine import Engine, Tally
 from kalmix.errors import KalmixError
+from kalmix.live.outages import Outage
 from kalmix.live.processor import Processor, cannot_keep
 from kalmix.live.rebuild import rebuild
 from kalmix.live.recording import config_text, entries_for, stored_config
@@ -167,9 +168,9 @@ class StateFolder:
     def reconnected(self, first_id: int) -> None:
         self.redeliveries.reconnected(first_id)
 
-    def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
+    def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float, outage: Outage | None = None) -> None:
         entries, memory = [], self.redeliveries
-        found = entries_for(self.engine, deliveries, now)
+        found = entries_for(self.engine, deliveries, now, outage)
         resent = iter(memory.resent([new for new, each in found if each.duplicate and not each.retained]))
         for new, each in found:
             if memory.is_stale(new, resumed, self.store.topic) if each.retained else each.duplicate and next(resent):

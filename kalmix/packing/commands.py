@@ -53,7 +53,10 @@ def _read(engine: Engine, batches: Iterable[Batch]) -> Log:
         for rejection in batch.unreadable:
             raise KalmixError(f"{rejection.place}: {rejection.detail}; mend or remove it, so that nothing is lost")
         view = View(batch, names)
-        found = {name: view.column(name) for name in sorted(names.exact)} | {_TOPIC: batch.topics, _STAMP: batch.stamps}
+        stamps = batch.stamps  # only one time of receipt is kept, and a message's own time is judged by the true one
+        if stamps is not None and batch.arrivals is not None:
+            stamps = np.fmax(stamps, batch.arrivals)
+        found = {name: view.column(name) for name in sorted(names.exact)} | {_TOPIC: batch.topics, _STAMP: stamps}
         for name, cells in found.items():
             if cells is not None:
                 if isinstance(reader := times.get(name), TimeReader):

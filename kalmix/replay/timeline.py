@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from kalmix.adapters.tables import Batch, Records, Rejection
+from kalmix.adapters.tables import Batch, Records, Rejection, if_any
 from kalmix.engine.stream.estimator import Floats
 
 type Times = Callable[[Batch], Floats]
-type Row = tuple[Any, ...]  # the time to place it at, its record, file, line, topic and stamp; whether NaN is absent
+type Row = tuple[Any, ...]  # the time to place it at, its record, file, line, topic, stamp, `nan_is_absent`, arrival
 
 _ROWS = 2048
 _LONGEST_WAIT = 10.0  # seconds of the wall clock, so that a gap or a wild time does not stall a paced replay
@@ -46,7 +46,8 @@ class Unfolded:
 def _rows(batch: Batch, at: Floats) -> Iterator[Row]:
     stamps = repeat(math.nan) if batch.stamps is None else batch.stamps.tolist()
     parts = (batch.table.records(), batch.files or (), batch.lines or (), batch.topics or repeat(None), stamps)
-    return zip(at.tolist(), *parts, repeat(batch.table.nan_is_absent), strict=False)
+    arrivals = repeat(math.nan) if batch.arrivals is None else batch.arrivals.tolist()
+    return zip(at.tolist(), *parts, repeat(batch.table.nan_is_absent), arrivals, strict=False)
 
 
 def _batches(rows: Iterator[Row], unreadable: list[Rejection]) -> Iterator[Batch]:
@@ -54,9 +55,11 @@ def _batches(rows: Iterator[Row], unreadable: list[Rejection]) -> Iterator[Batch
         yield Batch(Records([]), unreadable=unreadable.copy())
         unreadable.clear()
         for (has_topics, nan_is_absent), run in groupby(chunk, lambda row: (row[4] is not None, row[6])):
-            _, records, files, lines, topics, stamps, _ = zip(*run, strict=True)
+            _, records, files, lines, topics, stamps, _, arrivals = zip(*run, strict=True)
             table = Records(list(records), nan_is_absent)
-            yield Batch(table, files, lines, topics if has_topics else None, stamps=np.array(stamps, float))
+            yield Batch(
+                table, files, lines, topics if has_topics else None, if_any(arrivals), stamps=np.array(stamps, float)
+            )
 
 
 def _in_file_order(batches: Iterable[Batch], times: Times, unreadable: list[Rejection]) -> Iterator[Row]:

@@ -33,6 +33,13 @@ def _is_on_the_wall(keeper: Timekeeper, own: float, received: float) -> bool:
 
 
 @inline
+def wait_of(inbox: Batch, message: Message) -> float:
+    """For a message with no time that waited out an outage, how long it may have waited; else 0."""
+    wait = message.arrival - message.stamp
+    return wait if wait > LONGEST_LATENCY and not (message.has_time or inbox.is_led) else 0.0
+
+
+@inline
 def _begin(keeper: Timekeeper, line: Timeline) -> None:
     line.newest, line.received, line.step, line.heard = math.nan, math.nan, 0.0, 0
     line.gap_from = line.gap_to = math.nan
@@ -155,6 +162,8 @@ def decide(inbox: Batch, row: int, is_fresh: bool, is_ordered: bool, is_question
     line = keeper.timelines[at]
     if is_fresh:
         _begin(keeper, line)
+    if wait_of(inbox, message) and own < line.newest:  # a queue keeps its order
+        message.time = own = min(line.newest, message.arrival)
     if is_question:
         message.time -= keeper.sources[line.sources][message.sensor].offset * message.has_time
         if not message.time - guide > keeper.tolerance:

@@ -13,6 +13,7 @@ from kalmix.live.cluster.lease import Lease
 from kalmix.live.cluster.partitioner import Partitioner
 from kalmix.live.cluster.stream import StreamWriter
 from kalmix.live.intake import TICK, Intake
+from kalmix.live.outages import Outage
 from kalmix.live.recording import entries_for
 from kalmix.live.sources import Source
 from kalmix.live.tasks import every, until_one_ends
@@ -40,7 +41,7 @@ class Bridge:
         self.intake = Intake(engine.config, self, broker, sources)
 
     async def run(self, stopping: asyncio.Event) -> None:
-        await until_one_ends(self._lease.keep(), self._serve(stopping))
+        await until_one_ends(self._lease.keep(self.intake.outages.notes), self._serve(stopping))
 
     async def _serve(self, stopping: asyncio.Event) -> None:
         await asyncio.gather(*(stream.recover() for stream in self._streams))
@@ -75,9 +76,9 @@ class Bridge:
         for stream in self._streams:
             stream.history.reconnected(first_id)
 
-    def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float) -> None:
+    def receive(self, deliveries: Sequence[Delivery], resumed: bool, now: float, outage: Outage | None = None) -> None:
         """A repeat may be in only some of its streams, so it is skipped once it has been split."""
-        found = entries_for(self._engine, deliveries, now)
+        found = entries_for(self._engine, deliveries, now, outage)
         self._flagged |= {new.packet_id for new, each in found if each.duplicate and new.packet_id}
         self.take([new for new, _ in found])
 

@@ -12,6 +12,7 @@ from kalmix.errors import KalmixError
 type Serial = tuple[int, int]  # the bridge's epoch, and its count of this partition's frames, from 0
 
 _ENTRY = struct.Struct("<dBHqII")  # time, kind, packet id, the whole delivery's digest, and two lengths
+_SINCE, _WAITED = struct.Struct("<d"), 0x80  # follows the payload, if the kind has this bit
 
 
 class Frame(NamedTuple):
@@ -22,14 +23,16 @@ class Frame(NamedTuple):
 
     def packed(self) -> bytes:
         parts = [orjson.dumps([self.serial, self.settled, self.whole]), b"\n"]
-        for time, kind, topic, payload, packet_id, digest in self.entries:
-            name = topic.encode()
-            parts += [_ENTRY.pack(time, kind, packet_id, digest, len(name), len(payload)), name, payload]
+        for time, kind, topic, payload, packet_id, digest, since in self.entries:
+            name, marked = topic.encode(), kind if since is None else kind | _WAITED
+            parts += [_ENTRY.pack(time, marked, packet_id, digest, len(name), len(payload)), name, payload]
+            if since is not None:
+                parts.append(_SINCE.pack(since))
         return b"".join(parts)
 
 
 def size_of(entry: Entry) -> int:
-    return _ENTRY.size + len(entry.topic.encode()) + len(entry.payload)
+    return _ENTRY.size + len(entry.topic.encode()) + len(entry.payload) + _SINCE.size * (entry.since is not None)
 
 
 def unpacked(packed: bytes) -> Frame:
@@ -39,9 +42,10 @@ def unpacked(packed: bytes) -> Frame:
         time, kind, packet_id, digest, topic_size, payload_size = _ENTRY.unpack_from(packed, at)
         topic_at = at + _ENTRY.size
         payload_at, at = topic_at + topic_size, topic_at + topic_size + payload_size
-        entries.append(
-            Entry(time, kind, packed[topic_at:payload_at].decode(), packed[payload_at:at], packet_id, digest)
-        )
+        topic, payload, since = packed[topic_at:payload_at].decode(), packed[payload_at:at], None
+        if kind & _WAITED:
+            (since,), at = _SINCE.unpack_from(packed, at), at + _SINCE.size
+        entries.append(Entry(time, kind & ~_WAITED, topic, payload, packet_id, digest, since))
     return Frame(tuple(serial), tuple(settled), whole, entries)
 
 
