@@ -239,6 +239,8 @@ def _take(table: Table, inbox: Batch, row: int) -> Reason:
     age = message.arrival - state.time
     is_old = table.refresh > 0.0 and age > LONGEST_LATENCY and (keeper.wall.last > 0.0 or not message.has_time)
     key.spoke = keeper.clock.elapsed - (age if is_old else 0.0)
+    if math.isnan(age) and math.isnan(message.stamp) and state.time < chain.published - table.lateness:
+        chain.published = -math.inf  # in a log, it was refreshed by another key's wild time
     if is_old or state.time < chain.published:
         state = _copy(table, head_state(table, slot), SPARE)
         time = chain.published = max(message.arrival if is_old else state.time, chain.published)

@@ -7,7 +7,7 @@ from kalmix.engine.stream.inbox import FOREIGN, Batch, Message
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.time.clock import observe
 from kalmix.engine.stream.time.offsets import ABSURD, FIRST_DATE, LONGEST_LATENCY, RUN, by_arrival, by_others, source_of
-from kalmix.engine.stream.time.records import Timekeeper, Timeline
+from kalmix.engine.stream.time.records import Source, Timekeeper, Timeline
 
 _GAP = 3.0  # usual steps
 _LONGEST_WAIT = 3600.0  # for the backlog of a gap; and for a source that was on time to speak again
@@ -45,7 +45,8 @@ def _begin(keeper: Timekeeper, line: Timeline) -> None:
     line.gap_from = line.gap_to = math.nan
     for sensor in range(keeper.sensor_count if line.sources else 0):
         source = keeper.sources[line.sources][sensor]
-        source.offset, source.last, source.run_count, source.resumed = 0.0, 0.0, 0, 0
+        source.offset, source.last, source.reading = 0.0, 0.0, 0.0
+        source.run_count = source.resumed = source.stopped = 0
 
 
 @inline
@@ -54,11 +55,23 @@ def _is_gap(keeper: Timekeeper, line: Timeline, step: float) -> bool:
 
 
 @inline
-def _is_doubted(keeper: Timekeeper, line: Timeline, message: Message, time: float) -> bool:
-    """Whether it would drag its key to a time that the key's last sensor knew nothing of."""
+def _is_doubted(keeper: Timekeeper, line: Timeline, source: Source, message: Message) -> bool:
+    """Whether it would drag its key to a time that the key's last sensor knew nothing of.
+
+    The tracks that a scan ends cannot be taken back, so its leap must be borne out by the next even if it is alone.
+    """
+    time, is_unproved = message.time - source.offset, message.is_scan > 0 and source.run_count == 0
     most = keeper.doubts_scans_after if message.is_scan else keeper.doubts_after
     is_alone = time - max(line.newest, keeper.clock.now) > most and keeper.clock.steady > 1
-    return is_alone and line.sensor != message.sensor and _is_gap(keeper, line, time - line.newest)
+    return is_alone and (line.sensor != message.sensor or is_unproved) and _is_gap(keeper, line, time - line.newest)
+
+
+@inline
+def _reading(inbox: Batch, message: Message) -> float:
+    total = 0.0
+    for column in range(inbox.columns):
+        total += 0.0 if math.isnan(message.values[column]) else message.values[column]
+    return total
 
 
 @routine
@@ -77,13 +90,14 @@ def _note_offset(keeper: Timekeeper, at: int, row: int, sensor: int, offset: flo
 
 
 @routine
-def _correct(keeper: Timekeeper, at: int, message: Message, row: int, received: float, is_ordered: bool) -> Reason:
+def _correct(inbox: Batch, at: int, row: int, received: float, is_ordered: bool) -> Reason:
     """For a message that is out of step, or whose key has had one. `received` is NaN if it is no guide."""
+    keeper, message = inbox.timekeeper[0], inbox.messages[row]
     line, own = keeper.timelines[at], message.time
     source = source_of(keeper, line, message.sensor)
-    before, is_doubted = source.offset, math.isnan(received) and _is_doubted(keeper, line, message, own - source.offset)
+    before, is_doubted = source.offset, math.isnan(received) and _is_doubted(keeper, line, source, message)
     if not math.isnan(received):
-        offset = by_arrival(keeper, line, source, message, received)
+        offset = by_arrival(keeper, line, source, message, received, _reading(inbox, message))
         # It is on time, so its key must be in the future.
         message.rewinds = abs(own - offset - received) <= keeper.tolerance < line.newest - received - keeper.lateness
     elif is_ordered and own - before < line.newest - keeper.lateness and _resumes(keeper, line, message, own - before):
@@ -114,7 +128,10 @@ def _resumes(keeper: Timekeeper, line: Timeline, message: Message, time: float) 
     source = source_of(keeper, line, message.sensor)
     is_first = line.gap_from == -math.inf and not time < FIRST_DATE <= line.newest < 2.0 * FIRST_DATE
     is_plain = (is_first or time - line.gap_from <= keeper.near) and line.gap_to - time > keeper.near
-    source.resumed = source.resumed + 1 if message.time > source.last >= line.gap_from else 1
+    goes_on = message.time > source.last >= line.gap_from and not _is_gap(
+        keeper, line, 2.0 * (message.time - source.last)
+    )
+    source.resumed = source.resumed + 1 if goes_on else 1
     return is_plain or source.resumed >= RUN
 
 
@@ -138,7 +155,8 @@ def _advance(keeper: Timekeeper, line: Timeline, message: Message, received: flo
         line.step = max(step, 0.9 * line.step)
         line.gap_from = math.nan if line.gap_from == -math.inf else line.gap_from
     if message.rewinds or not step < 0.0:
-        line.newest, line.received, line.sensor = message.time, received, message.sensor
+        line.received = line.received if message.time == line.newest else received
+        line.newest, line.sensor = message.time, message.sensor
 
 
 @inline
@@ -188,7 +206,7 @@ def decide(inbox: Batch, row: int, is_fresh: bool, is_ordered: bool, is_question
         if abs(own - guide) <= keeper.tolerance:
             keeper.sensors[message.sensor].latency = max(guide - own, 0.0)
     if message.has_time and (line.sources or not is_sound):
-        reason = _correct(keeper, at, message, row, guide, is_ordered)
+        reason = _correct(inbox, at, row, guide, is_ordered)
     elif not is_sound:
         message.rewinds = line.newest - guide > keeper.tolerance + keeper.lateness
     if reason == Reason.ACCEPTED:

@@ -14,6 +14,7 @@ FIRST_DATE = 1e9  # a clock that was never set counts from 1970, 1980 or 2000
 ABSURD = 10 * 365 * 86400.0  # no log has such a gap
 RUN = 3  # messages
 LONGEST_LATENCY = 120.0  # a source that is always further behind has a wrong clock, even if it harms no other
+_SLOWEST = 0.2  # of the time that passes, the most that a running clock loses
 _ZONE, _FURTHEST_ZONE = 1800.0, 14 * 3600.0
 
 
@@ -45,7 +46,8 @@ def _settled(keeper: Timekeeper, sensor: int, lead: float, tolerance: float) -> 
 @inline
 def _keeps_pace(source: Source, own: float, lead: float, reference: float, tolerance: float) -> bool:
     """Note a message that is out of step. True once its source has stayed so while time passed."""
-    if not (source.run_count and own >= source.last and abs(lead - source.run_lead) <= tolerance):
+    slack = _SLOWEST * (reference - source.run_since)
+    if not (source.run_count and own >= source.last and -tolerance - slack <= lead - source.run_lead <= tolerance):
         source.run_count, source.run_lead, source.run_since = 1, lead, reference
     source.run_count += own > source.last and reference > source.run_since
     passed = reference - source.run_since
@@ -53,11 +55,31 @@ def _keeps_pace(source: Source, own: float, lead: float, reference: float, toler
     return source.run_count >= RUN and (is_close or passed >= 2.0 * tolerance)
 
 
+@inline
+def _is_far_behind(keeper: Timekeeper, line: Timeline, time: float, received: float) -> bool:
+    """Whether it is worth correcting, if its clock is the cause."""
+    return received - time > LONGEST_LATENCY or line.newest - time > keeper.lateness
+
+
+@inline
+def _has_stopped(keeper: Timekeeper, line: Timeline, source: Source, own: float, reading: float) -> bool:
+    """Whether new readings keep coming with one time, for a key that was on time. A repeated reading is only stale."""
+    if own != source.last or not line.received - line.newest <= keeper.tolerance:
+        source.stopped = 0
+    source.stopped += own == source.last and reading != source.reading
+    source.reading = reading
+    return source.stopped >= RUN - 1
+
+
 @routine
-def by_arrival(keeper: Timekeeper, line: Timeline, source: Source, message: Message, received: float) -> float:
+def by_arrival(
+    keeper: Timekeeper, line: Timeline, source: Source, message: Message, received: float, reading: float
+) -> float:
     own, tolerance, offset = message.time, keeper.tolerance, source.offset
     lead, known = own - received, keeper.sensors[message.sensor].offset
     excess, is_unset = lead - offset, own < FIRST_DATE <= received
+    if _has_stopped(keeper, line, source, own, reading) and (offset or _is_far_behind(keeper, line, own, received)):
+        return lead + keeper.sensors[message.sensor].latency
     if (
         abs(excess) > tolerance
         and lead <= tolerance
@@ -70,9 +92,13 @@ def by_arrival(keeper: Timekeeper, line: Timeline, source: Source, message: Mess
     if excess >= -tolerance:
         source.run_count = 0
         return _settled(keeper, message.sensor, lead, tolerance) if excess > tolerance else offset
+    is_late = line.newest - (own - offset) > keeper.lateness
+    # So is one that is known to be off and falls behind, rather than lose its messages until it is found again.
+    if offset and is_late and -excess - 2.0 * tolerance < own - source.last <= LONGEST_LATENCY:
+        return lead + keeper.sensors[message.sensor].latency
     is_new = not line.heard >> message.sensor % 63 & 1
     is_plain = (is_unset and (own <= source.last or offset > -ABSURD)) or (is_new and _zone(lead, tolerance) != 0.0)
-    matters = excess < -LONGEST_LATENCY or line.newest - (own - offset) > keeper.lateness
+    matters = _is_far_behind(keeper, line, own - offset, received)
     if not matters:
         source.run_count = 0
     if (
@@ -88,11 +114,15 @@ def by_arrival(keeper: Timekeeper, line: Timeline, source: Source, message: Mess
 def by_others(keeper: Timekeeper, line: Timeline, source: Source, message: Message, is_doubted: bool) -> float:
     """With no arrival to go by, the key's time stands in for it. A source that is alone can only be absurdly wrong."""
     own, clock, offset = message.time, keeper.clock, source.offset
-    now = clock.now if math.isnan(line.newest) else line.newest
+    # A source that has fallen behind its own times leaves its key standing, so only the other keys can show its pace.
+    is_stuck = line.sensor == message.sensor and own - offset < line.newest - keeper.lateness < clock.now
+    now = max(clock.now, line.newest) if is_stuck else clock.now if math.isnan(line.newest) else line.newest
     lead, tolerance = own - now, max(keeper.tolerance, 2.0 * line.step)
-    if abs(lead) < 0.1 * abs(lead - offset):
+    if abs(lead) < 0.1 * abs(lead - offset) or abs(lead) <= tolerance < abs(lead - offset):  # it has been set right
         offset = 0.0
-    if abs(lead - offset) > ABSURD and abs(own - clock.now) > ABSURD and clock.steady > 1 and clock.now >= FIRST_DATE:
+    has_restarted = offset < -ABSURD and own < min(FIRST_DATE, source.last - keeper.lateness)
+    is_absurd = (has_restarted or abs(lead - offset) > ABSURD) and abs(own - clock.now) > ABSURD
+    if is_absurd and clock.steady > 1 and clock.now >= FIRST_DATE:
         return own - max(now + (line.step if line.sensor == message.sensor else 0.0), clock.now)
     if not (is_doubted or lead - offset < -keeper.lateness):
         source.run_count = 0

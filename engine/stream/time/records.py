@@ -48,6 +48,8 @@ class Timeline(Struct):
 class Source(Struct):
     offset: float  # its clock less the true time
     last: float  # by its own clock
+    reading: float  # the sum of that message's values, which tells a repeat from a clock that has stopped
+    stopped: int  # new readings in a row with that same time
     run_count: int  # its present run of messages that are out of step by much the same amount
     run_lead: float
     run_since: float

@@ -88,7 +88,7 @@ def _unknown_time(keys: int, sensors: int) -> Snapshot:
         ("time.wall.", ()): "first last lead led_at",
         ("time.sensors.", (sensors,)): "offset latency",
         ("time.lines.", (keys + 1,)): "newest received step gap_from gap_to",
-        ("time.sources.", (0,)): "offset last run_lead run_since",
+        ("time.sources.", (0,)): "offset last reading run_lead run_since",
         ("time.events.", (0,)): "offset time",
     }
     integers = (
@@ -96,7 +96,7 @@ def _unknown_time(keys: int, sensors: int) -> Snapshot:
         "is_dated is_proved hurried",
         "",
         "sensor gap_sensor heard",
-        "line sensor run_count resumed",
+        "line sensor stopped run_count resumed",
         "sensor",
     )
     new: Snapshot = {"time.events.key": text_column([])}

@@ -81,14 +81,16 @@ def test_a_state_neither_fades_nor_piles_up(dynamics):
 
 def test_late_events_are_put_in_their_place_or_rejected():
     subject = belief(lateness=100, **STAYS)
-    late = chance(subject, (0, "on"), (500, "on"), (560, "on"), (480, "off"), (100, "off"))
-    assert late == chance(belief(**STAYS), (0, "on"), (480, "off"), (500, "on"), (560, "on"))
+    steady = [(time, "on") for time in range(0, 561, 40)]  # with no gap, for which a backlog would be awaited
+    late = chance(subject, *steady, (490, "off"), (100, "off"))
+    assert late == chance(belief(**STAYS), *sorted([*steady, (490, "off")]))
     assert subject.rejected == {"late": 1}
 
 
 def test_one_wild_time_does_not_freeze_a_belief():
     reports = [(1.7e9 + t, "on") for t in range(0, 50, 10)]
-    assert chance(belief(**STAYS), *reports[:3], (4e9, "off"), *reports[3:]) == chance(belief(**STAYS), *reports)
+    wild, timed = (chance(belief(**STAYS), *reports[:3], (time, "off"), *reports[3:]) for time in (4e9, 1.7e9 + 30))
+    assert wild == timed
 
 
 @pytest.mark.parametrize(("wait", "missed"), [(60, 0), (89, 0), (91, 1), (600, 9), (60_000, 999)])
@@ -154,7 +156,7 @@ def test_a_clock_an_hour_ahead_locks_nothing_out(always):
     subject = belief(sensors={"a": sensor(0.6, 0.4), "b": sensor(0.6, 0.4)}, **STAYS)
     wild = [t == 5 or (always and t % 2 and t > 5) for t in range(200)]
     chance(subject, *((1.7e9 + t + 3600 * ahead, "on", "ab"[bool(ahead)]) for t, ahead in enumerate(wild)))
-    assert subject.rejected == {"late": 2}
+    assert not subject.rejected
 
 
 def test_a_new_prior_applies_to_the_keys_that_are_kept():

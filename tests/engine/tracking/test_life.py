@@ -93,7 +93,7 @@ def test_late_messages_end_in_the_state_of_sorted_ones(seed, step):
 
 def test_a_message_beyond_lateness_is_rejected():
     subject = aircraft()
-    estimates = feed_all(subject, fixes([*range(10), 7.5, 6.5]))
+    estimates = feed_all(subject, fixes([*range(10), 7.5, 3.5]))
     assert (len(estimates), estimates[-1]["time"], subject.rejected) == (11, NOW + 9, {"late": 1})
 
 
@@ -109,9 +109,16 @@ def test_a_wild_clock_does_not_freeze_expire_or_lock_out(offset, always):
             mixed += fixes([t + 0.5], "wild", sensor="b", time=NOW + t + 0.5 + offset)
 
     def on_time(messages):
-        return [without_seq(e) for e in feed_all(aircraft(TWO), messages) if e["key"] != "wild" and e["time"] % 1 == 0]
+        estimates = feed_all(aircraft(TWO), messages)
+        return [without_seq(e) for e in estimates if e["key"] == "other"], [e for e in estimates if e["key"] == "k"]
 
-    assert on_time(mixed) == on_time(good)
+    (other, shared), (sound_other, sound_shared) = on_time(mixed), on_time(good)
+    assert other == sound_other
+    assert {e["time"] for e in shared} >= {e["time"] for e in sound_shared}
+    assert "ended" not in {e["status"] for e in shared}
+    # A log tells the wild sensor's offset only to within a step, in which the target flies 100 m.
+    assert shared[-1]["time"] == pytest.approx(NOW + 299, abs=1)
+    assert shared[-1]["x"] == pytest.approx(100 * (shared[-1]["time"] - NOW), abs=60)
 
 
 @pytest.mark.parametrize("offset", [100, 3600, 6e8])
