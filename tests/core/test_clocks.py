@@ -55,7 +55,8 @@ def assert_unharmed(kind, cast, name, run, reference, lost, late=0.0):
     assert len(run.lost) <= lost, name
     assert ours["time"] == pytest.approx(theirs["time"], abs=2.5 + late), name
     if not name.startswith("frozen") or cast == "sensors":
-        close = {"abs": 60} if "x" in ours else {"rel": 0.15, "abs": 0.1}
+        # A fast clock is held 2 s ahead, in which the target flies 100 m.
+        close = {"abs": 60 + 100 * name.startswith("runs at")} if "x" in ours else {"rel": 0.15, "abs": 0.1}
         assert late or figures(ours) == pytest.approx(figures(theirs), **close), name
     if cast == "keys" and kind != "classifier":  # whose keys share one model
         for key in ("k1", "k2"):
@@ -67,7 +68,8 @@ def assert_unharmed(kind, cast, name, run, reference, lost, late=0.0):
 def test_with_arrivals_a_faulty_clock_harms_nothing(kind, cast, way):
     stream = sound(kind, cast)
     reference = Run(kind, stream, way)
-    for name in chosen(kind, cast, way, list(FAULTS)):
+    # Scans that keep one time cannot be told from a stale scan that is sent again.
+    for name in chosen(kind, cast, way, [name for name in FAULTS if kind != "scans" or "frozen" not in name]):
         run = Run(kind, FAULTS[name](stream), way)
         # History is kept for the gap of a key. Scans keep none, and another sensor leaves no gap.
         is_too_old = name.startswith("backlog") and (kind == "scans" or cast == "sensors")

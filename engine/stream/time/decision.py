@@ -95,7 +95,8 @@ def _correct(inbox: Batch, at: int, row: int, received: float, is_ordered: bool)
     keeper, message = inbox.timekeeper[0], inbox.messages[row]
     line, own = keeper.timelines[at], message.time
     source = source_of(keeper, line, message.sensor)
-    before, is_doubted = source.offset, math.isnan(received) and _is_doubted(keeper, line, source, message)
+    before, is_played = source.offset, keeper.wall.hurried >= 2
+    is_doubted = math.isnan(received) and not is_played and _is_doubted(keeper, line, source, message)
     if not math.isnan(received):
         offset = by_arrival(keeper, line, source, message, received, _reading(inbox, message))
         # It is on time, so its key must be in the future.
@@ -105,11 +106,7 @@ def _correct(inbox: Batch, at: int, row: int, received: float, is_ordered: bool)
         if line.gap_sensor != message.sensor:
             _note_offset(keeper, at, row, line.gap_sensor, line.newest - (own - before), own - before)
     else:
-        offset = (
-            0.0
-            if keeper.wall.hurried >= 2 and not math.isnan(message.stamp)
-            else by_others(keeper, line, source, message, is_doubted)
-        )
+        offset = 0.0 if is_played else by_others(keeper, line, source, message, is_doubted)
     message.time, source.last = own - offset, own
     if offset != before:
         if offset < before and own - before > line.newest and line.sensor == message.sensor:
