@@ -58,7 +58,7 @@ def _keeps_pace(source: Source, own: float, lead: float, reference: float, toler
 @inline
 def _is_far_behind(keeper: Timekeeper, line: Timeline, time: float, received: float) -> bool:
     """Whether it is worth correcting, if its clock is the cause."""
-    return received - time > LONGEST_LATENCY or line.newest - time > keeper.lateness
+    return received - time > max(LONGEST_LATENCY, keeper.lateness) or line.newest - time > keeper.lateness
 
 
 @inline
