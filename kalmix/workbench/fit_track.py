@@ -2,6 +2,9 @@
 
 The steps are those of Berndt, Hall, Hall and Hausman: each moment's gradient gives both the direction and the
 information matrix, so few runs are needed and the standard errors come free.
+
+A declared sigma is the sensor's whole error. A log shows only the white part of that, since an error that wanders
+slowly looks like motion. So a sigma may be raised, and is never lowered.
 """
 
 import math
@@ -33,6 +36,10 @@ class _Setting:
     path: tuple[str, ...]
     start: float
     unit: float | None = None  # for a bias; the others are fitted as logarithms
+
+    @property
+    def is_sigma(self) -> bool:
+        return (self.path[0], self.path[2]) == ("sensors", "sigma")
 
     def value(self, change: float) -> float:
         return self.start * math.exp(change) if self.unit is None else self.start + self.unit * change
@@ -114,7 +121,7 @@ class _Search:
 
 def _rescale(search: _Search) -> Floats:
     """Sigmas far from right make all readings outliers, or none telling. So first scale them all by one factor."""
-    is_sigma = np.array([(each.path[0], each.path[2]) == ("sensors", "sigma") for each in search.fitted], float)
+    is_sigma = np.array([each.is_sigma for each in search.fitted], float)
 
     def badness(change: float) -> float:
         costs = search.costs(is_sigma * change)
@@ -131,6 +138,7 @@ def fit(settings: dict[str, Any], table: Table, split: int, spread: Map) -> Valu
     assert isinstance(config, TrackPipeline)
     modes = {name: mode.model_dump(exclude_defaults=True) for name, mode in config.all_modes().items()}
     values: Values = {}
+    white: Values = {}  # the noises that are less than their sigmas; trials use them, and the config does not
     likelihood = Likelihood(settings | {"modes": modes}, table)
     known, given = slice(0, split), _settings(config, likelihood.has_several_senders)
     near = _Search(likelihood, known, given)
@@ -150,20 +158,25 @@ def fit(settings: dict[str, Any], table: Table, split: int, spread: Map) -> Valu
         fitted, given, changes.tolist(), errors.tolist(), told.tolist(), strict=True
     ):
         name, reach = ".".join(each.path), f"±{error:.0%}" if each.unit is None else f"±{error * each.unit:.2g}"
-        if sure:
+        if sure and each.is_sigma and (noise := each.value(change)) < was.start:
+            white[each.path] = noise
+            print(f"  {name}: stays {was.start:.4g}; its white noise is {noise:.4g} ({reach})")
+        elif sure:
             values[each.path] = each.value(change)
             print(f"  {name}: {was.start:.4g} -> {values[each.path]:.4g} ({reach})")
         else:
             why = "cannot be determined from this log" if error >= _UNDETERMINED else f"no change found ({reach})"
             print(f"  {name}: {why}")
+    if white:
+        print("  A log cannot show an error that persists, so no sigma is lowered. Lower one only against known truth.")
     if not values:
         return values
-    for when, own in (("before", {}), ("after", values)):
+    for when, own in (("before", white), ("after", white | values)):
         columns = likelihood.estimates(own)
         held_out = columns["row"] >= split
         surprise, nis, outliers = (np.nanmean(columns[name][held_out]) for name in ("surprise", "nis", "outlier"))
         print(f"  {when}: surprise {surprise:.3f} bits a message, NIS {nis:.2f}, outliers {outliers:.1%}")
-    before, after = (likelihood.costs(own, slice(split, None)) for own in ({}, values))
+    before, after = (likelihood.costs(own, slice(split, None)) for own in (white, white | values))
     if np.isfinite(after).any():
         usual, counted = np.median(after[np.isfinite(after)]) + _OUTLIER_COST, ~(np.isnan(before) & np.isnan(after))
         if _total(after, counted, usual) >= _total(before, counted, usual):

@@ -153,13 +153,17 @@ def test_smoothing_a_track_that_carries_its_own_map(bench):
 
 
 @pytest.mark.parametrize("wrong", [5, 0.2])
-def test_fit_recovers_sigmas_and_keeps_comments(bench, wrong):
+def test_fit_raises_sigmas_but_lowers_none_and_keeps_comments(bench, wrong, capsys):
     bench.simulate(RADARS, FLIGHTS)
     config = RADARS.replace("30, azimuth = 0.2", f"{30 * wrong}, azimuth = {0.2 * wrong}")
     sensors = bench.fit(config.replace("50, azimuth = 0.3", f"{50 * wrong}, azimuth = {0.3 * wrong}"))["sensors"]
-    assert [*sensors["a"]["sigma"].values(), *sensors["b"]["sigma"].values()] == pytest.approx(
-        [30, 0.2, 50, 0.3], rel=0.15
-    )
+    true = [30, 0.2, 50, 0.3]
+    written = [*sensors["a"]["sigma"].values(), *sensors["b"]["sigma"].values()]
+    white = [float(each) for each in re.findall(r"white noise is ([\d.]+)", capsys.readouterr().out)]
+    if wrong > 1:  # the rest of the declared error may be one that persists
+        assert written == [each * wrong for each in true] and white == pytest.approx(true, rel=0.15)
+    else:
+        assert written == pytest.approx(true, rel=0.15) and not white
     assert "bias" not in sensors["b"] and "# two towers" in bench.fitted.read_text()
 
 
