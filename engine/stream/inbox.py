@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kalmix.engine.compiled.jit import Direct, inline, kernel
+from kalmix.engine.compiled.jit import Direct, inline, kernel, routine
 from kalmix.engine.compiled.struct import Array, Memory, Rows, Struct, sized
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.stream.reasons import SPENDING, Reason
@@ -20,6 +20,9 @@ UNKNOWN = -2  # a sensor or a key that cannot be read
 FOREIGN = -3  # the slot of a key that another partition keeps; its messages only move the clock
 NO_COLUMN = -1
 MOST_FIELDS = 28
+KEYED, KEY_ABSENT, KEY_BLANK = range(3)  # what a message says of its key
+MOST_CODES = 2
+_CODE_TOLERANCE = 1e-6  # a change of unit may round a code
 _ENVELOPE = ("time", "arrival", "slot", "sensor", "stamp", "fold")
 _TILE = 64  # messages filled at a time, which stay in the nearest cache
 _LATEST_SECONDS = 1e11  # the year 5138: a larger time can only be in ms, us or ns
@@ -33,9 +36,12 @@ class Message(Struct):
     stamp: float  # when a capture received it, or the earliest that a queued one can be from; else NaN
     fold: float  # seconds after `time` that it may also mean, in the hour that a time zone has twice
     slot: int  # of its key
+    keyless: int  # `KEYED`, or how it lacks a key. Only set where keys name targets
     sensor: int  # the sensors that it speaks for are range(sensor, sensor_stop)
     sensor_stop: int
     readings: int
+    left_out: int  # impossible values that it does without
+    left_out_of: int  # their sensor
     is_scan: int  # its detections are in the inbox's `scans`
     twin: int  # how many rows back the last message with the same id is, or 0
     reason: int
@@ -59,6 +65,9 @@ class Field:
     high: float
     is_reading: bool = True  # and not context, such as where the sensor is
     contested: bool = False  # another sensor reads the same name
+    is_dispensable: bool = False  # an impossible value costs the message only this field
+    is_fix: bool = False  # latitude or longitude
+    codes: tuple[float, ...] = (math.nan,) * MOST_CODES  # for "no data"
 
 
 class _Field(Struct):
@@ -68,10 +77,16 @@ class _Field(Struct):
     high: float
     is_reading: int
     contested: int
+    is_dispensable: int
+    is_fix: int
+    codes: Array[float] = sized(MOST_CODES)
 
 
 class SensorFields(Struct):
     count: int
+    is_sifted: int  # some field has codes, or is dispensable
+    has_keys: int  # it has given a reading with a key
+    names_key: int  # the config says which field holds the key
     fields: Array[_Field] = sized("fields")
 
 
@@ -100,6 +115,7 @@ class Inbox:
         rows = np.zeros(len(sensors), SensorFields.dtype(fields=max(MOST_FIELDS, *map(len, sensors))))
         for row, fields in zip(rows, sensors, strict=True):
             row["count"] = len(fields)
+            row["is_sifted"] = any(field.is_dispensable or not np.isnan(field.codes).all() for field in fields)
             row["fields"][: len(fields)] = [tuple(vars(field).values()) for field in fields]
         self.columns = columns
         self.memory = memory = Memory(Batch.dtype())
@@ -177,7 +193,7 @@ def _fill(inbox: Batch, given: NDArray[np.bool_]) -> bool:
             message, slot, sensor = inbox.messages[row], int(staged[2][row]), int(staged[3][row])
             message.time, message.arrival = staged[0][row], staged[1][row] if given[1] else math.nan
             message.stamp, message.fold = staged[4][row] if given[4] else math.nan, staged[5][row] if given[5] else 0.0
-            message.slot, message.sensor, message.is_scan = slot, sensor, 0
+            message.slot, message.sensor, message.is_scan, message.keyless = slot, sensor, 0, KEYED
             reason = Reason.UNKNOWN_SENSOR.value if sensor == UNKNOWN else 0
             message.reason = Reason.BAD_KEY.value if slot == UNKNOWN else reason
         for column in range(inbox.columns):
@@ -254,11 +270,57 @@ def _settle_time(inbox: Batch, message: Message) -> Reason:
 
 
 @inline
+def _is_code(field: _Field, value: float) -> bool:
+    found = False
+    for at in range(MOST_CODES):
+        found |= abs(value - field.codes[at]) < _CODE_TOLERANCE
+    return found
+
+
+@routine
+def _sift(known: SensorFields, message: Message, sensor: int) -> None:
+    """Blank the codes for "no data", and the impossible values that the message can do without."""
+    values, zeros, has_no_fix = message.values, 0, False
+    for index in range(known.count):
+        field = known.fields[index]
+        if field.is_fix:
+            zeros += values[field.column] == 0.0
+            has_no_fix |= _is_code(field, values[field.column])
+    sound = 0
+    for index in range(known.count):
+        field = known.fields[index]
+        # A receiver that says 0, 0 has solved for nothing. One that sends codes has one for each thing it lacks.
+        if zeros == 2 or (field.is_fix and has_no_fix) or _is_code(field, values[field.column]):
+            values[field.column] = math.nan
+        sound += field.is_reading and field.low <= values[field.column] <= field.high
+    for index in range(known.count if sound else 0):
+        field = known.fields[index]
+        value = values[field.column]
+        if field.is_dispensable and math.isfinite(value) and not field.low <= value <= field.high:
+            values[field.column] = math.nan
+            message.left_out, message.left_out_of = message.left_out + 1, sensor
+
+
+@inline
+def _check_key(inbox: Batch, message: Message) -> Reason:
+    """Where a sensor names its targets, a reading with no key could be of any. Only earlier messages can show that."""
+    for sensor in range(message.sensor, message.sensor_stop):
+        known = inbox.sensors[sensor]
+        if message.keyless == KEYED:
+            known.has_keys = 1
+        elif known.has_keys or (known.names_key and message.keyless == KEY_BLANK):
+            return Reason.BAD_KEY
+    return Reason.ACCEPTED
+
+
+@inline
 def _claim(inbox: Batch, message: Message) -> Reason:
     named = message.sensor != ANY_SENSOR
     first, stop = (message.sensor, message.sensor + 1) if named else (0, inbox.sensor_count)
     message.sensor, message.sensor_stop, message.readings = first, first + 1, 0
     for sensor in range(first, stop):
+        if inbox.sensors[sensor].is_sifted and not message.is_scan:
+            _sift(inbox.sensors[sensor], message, sensor)
         for index in range(inbox.sensors[sensor].count):
             field = inbox.sensors[sensor].fields[index]
             value = message.values[field.column]
@@ -275,14 +337,14 @@ def _claim(inbox: Batch, message: Message) -> Reason:
                     message.sensor = sensor
                 message.sensor_stop = sensor + 1
                 message.readings += 1
-    return Reason.ACCEPTED
+    return _check_key(inbox, message) if message.readings and not message.is_scan else Reason.ACCEPTED
 
 
 @kernel
 def _screen(inbox: Batch) -> None:
     for row in range(inbox.count):
         message = inbox.messages[row]
-        message.culprit, message.twin, message.disordered = NO_COLUMN, 0, 0
+        message.culprit, message.twin, message.disordered, message.left_out = NO_COLUMN, 0, 0, 0
         message.rewinds, message.skipped, message.awaited = 0, 0.0, 0.0
         if message.reason == Reason.ACCEPTED:
             message.reason = _settle_time(inbox, message).value

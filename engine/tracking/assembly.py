@@ -100,7 +100,7 @@ def new_table(spec: TrackSpec, columns: int, numbers: int, width: int, copies_st
     table["queue"], table["wake_at"], table["width"], life = EMPTY, math.inf, width, spec.life
     for name in ("dimensions", "earth", "lateness", "max_keys", "has_initial"):
         table[name] = getattr(spec, name)
-    for name in ("max_speed", "max_climb", "coast_after", "end_after"):
+    for name in ("max_speed", "max_climb", "coast_after", "end_after", "keeps_course"):
         table[name] = getattr(life, name)
     table["height"], table["height_sigma"] = life.height
     table["wander"], table["gates"] = spec.agility, _GATES if spec.reject_outliers else _NO_GATE

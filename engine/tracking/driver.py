@@ -222,6 +222,8 @@ def advance(bank: Bank, table: TrackTable, inbox: Batch, first: int, stop: int, 
             reason = _take(bank, table, inbox, row)
             if reason != Reason.ACCEPTED:  # the step may have marked a fault already
                 inbox.messages[row].reason = reason.value
+            elif inbox.messages[row].left_out:
+                table.sensors[inbox.messages[row].left_out_of].fit.left_out += inbox.messages[row].left_out
             if inbox.messages[row].is_scan or inbox.timekeeper[0].clock.elapsed > table.wake_at:
                 stop = row + 1
                 break

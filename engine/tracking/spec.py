@@ -112,6 +112,7 @@ class Life:
     end_after: float
     lost_after: float  # the same for an unlabelled track
     height: tuple[float, float]  # mean and sigma, used where ranges and bearings leave it open
+    keeps_course: float  # seconds, after which a silent target's velocity fades from its estimates
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ from kalmix.engine.stream.inbox import Batch
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.stream.silence import NO_SLOT
 from kalmix.engine.tracking.bank import Bank
+from kalmix.engine.tracking.coasting import note_straying, report_plausibly
 from kalmix.engine.tracking.filter import imm
 from kalmix.engine.tracking.filter.update import close_update, open_update, take_measurement
 from kalmix.engine.tracking.geodesy import carry
 from kalmix.engine.tracking.management.consistency import MISFIT_COLUMNS, tally
 from kalmix.engine.tracking.management.life import CONFIRMING_HITS, begin_life, manage, tolerate
 from kalmix.engine.tracking.models.readings import clear, has, read_measurement
-from kalmix.engine.tracking.report import report
 from kalmix.engine.tracking.spec import READINGS, Earth
 from kalmix.engine.tracking.table import WINDOW, Job, State, TrackTable
 
@@ -190,11 +190,12 @@ def step(bank: Bank, table: TrackTable, inbox: Batch) -> None:
             if job.estimate >= 0:
                 table.estimates[job.estimate][SLOT], table.unstarted = NO_SLOT, 1
             continue
+        note_straying(bank, lane, state)
         for axis in range(3):
             state.position[axis] = bank.x[axis, lane] if axis < d else 0.0
             state.velocity[axis] = bank.x[d + axis, lane] if axis < d else 0.0
         if job.estimate >= 0:
-            report(bank, table, lane, job, state)
+            report_plausibly(bank, table, lane, job, state)
             if table.copies_state:
                 copy = table.estimates[job.estimate]
                 imm.pack(bank, lane, state.numbers)

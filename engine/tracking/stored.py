@@ -13,6 +13,7 @@ from kalmix.engine.tracking.bank import packed_mode
 _STARTING = fields("window", "hits", "failures", "time", "starts", "step", last_read="read")
 _STARTED = fields(
     *("misses", "wait", "born", "tolerance", "position", "velocity", "home"),
+    *("strayed", "fixed_speed", "fixed_variance"),
     last_accepted="fixed",
     first_outlier="doubted",
     frame_up="frame.up",

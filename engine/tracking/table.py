@@ -34,6 +34,9 @@ class State(history.State):
     tolerance: float  # widens the gate while a sensor is noisier than its sigma says
     position: Array[float] = sized(3)
     velocity: Array[float] = sized(3)
+    strayed: Array[float] = sized(3)  # how far predictions have carried it since `fixed`
+    fixed_speed: float  # its speed then
+    fixed_variance: float  # and its position's, summed over the axes
     frame: Frame
     home: Array[float] = sized(3)  # the vertical at the first fix
     numbers: Array[float] = sized("numbers")  # a `PackedMode` for each mode
@@ -215,6 +218,7 @@ class TrackTable(history.History, _Scratch):
     max_climb: float
     coast_after: float
     end_after: float
+    keeps_course: float
     height: float
     height_sigma: float
     wander: float  # white acceleration allowed for within a starting window

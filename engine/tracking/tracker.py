@@ -198,6 +198,7 @@ class Tracker:
                 "sensors.",
                 columns_of(sensors, fields("place", "moves", "placed_at")) | columns_of(sensors["fit"], _STORED_FIT),
             ),
+            "sensors.has_keys": self._inbox.memory.tables["sensors"]["has_keys"].copy(),
             **under("scores.", self._scheduler.snapshot() if self._scheduler else {}),
             **under("unlabelled.", self._scans.unlabelled.snapshot(self._modes, slots) if self._scans else {}),
             "clock.scans_due": table["wake_at"].copy(),
@@ -216,6 +217,7 @@ class Tracker:
                 row = self.sensor_rows()[new : new + 1]
                 was = {name: column[old] for name, column in part("sensors.", snapshot).items()}
                 fill(row["fit"], _STORED_FIT, was)
+                self._inbox.memory.tables["sensors"]["has_keys"][new] = was["has_keys"]
                 if was["moves"]:
                     fill(row, fields("place", "moves", "placed_at"), was)
         if unlabelled := part("unlabelled.", snapshot):

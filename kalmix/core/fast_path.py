@@ -14,8 +14,9 @@ from typing import Any
 from kalmix.adapters.tables import Record
 from kalmix.core.pipeline import Pipeline
 from kalmix.engine.stream.estimator import SLOT, TIME, Choice, Floats, Shape, leaves
-from kalmix.engine.stream.inbox import ANY_SENSOR, UNKNOWN
+from kalmix.engine.stream.inbox import ANY_SENSOR, KEYED, UNKNOWN
 from kalmix.intake.cells import DAY, NumberReader, Reader, TimeReader, goes_back
+from kalmix.intake.keys import DEFAULT_KEY, how_keyless
 
 _MOST_FORMS = 256
 _NUMBERS = frozenset({float, int})
@@ -48,6 +49,7 @@ class FastPath:
         self.pipeline, self._inbox = pipeline, pipeline.plan.inbox
         self._forms: dict[tuple[str, ...], _Form | None] = {}
         self._key, self._sensor = (pipeline.config.source(field)[0] for field in ("key", "sensor"))
+        self._has_targets = pipeline.kind.takes_scans
         self._zone = getattr(pipeline.plan.times[None].reader, "zone", None)
         self._dtype = dtype = self._inbox.open(0).dtype
         self._pack = struct.Struct(
@@ -80,9 +82,9 @@ class FastPath:
         for index, column in enumerate(plan.columns):
             if column in present:
                 self._inbox.expect(index)
-        absent, zero, slot, sensor = range(len(present), len(present) + 4)
+        absent, zero, slot, sensor, keyless = range(len(present), len(present) + 5)
         time, *values = (present.index(column) if column in present else absent for column in columns)
-        places = {"time": time, "arrival": absent, "stamp": absent, "slot": slot, "sensor": sensor}
+        places = {"time": time, "arrival": absent, "stamp": absent, "slot": slot, "sensor": sensor, "keyless": keyless}
         words = [places.get(name, zero) for name in (self._dtype.names or ())[:-1]]
         names_read, readers = [column.name for column in present], [column.reader for column in present]
         return _Form(
@@ -115,7 +117,8 @@ class FastPath:
                 return None
         except OverflowError, TypeError:
             return None
-        self._pack(self._inbox.open_one(), 0, *form.spread((*cells, math.nan, 0, slot, sensor)))
+        keyless = how_keyless(key) if self._has_targets and slot == pipeline.keys.get(DEFAULT_KEY) else KEYED
+        self._pack(self._inbox.open_one(), 0, *form.spread((*cells, math.nan, 0, slot, sensor, keyless)))
         self._inbox.screen()
         return pipeline.estimate()
 

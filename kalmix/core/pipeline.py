@@ -119,7 +119,7 @@ class Pipeline:
         cells = self._texts(table, "key", sensors)
         if addresses is not None:
             given = zip([None] * len(table) if cells is None else cells, addresses, strict=True)
-            cells = [key if cell is None or cell == "" else cell for cell, (_, key) in given]
+            cells = [(key or cell) if cell is None or cell == "" else cell for cell, (_, key) in given]
         return cells
 
     def _key_names(self, slots: NDArray[np.int64], cells: Cells | None) -> Cells:
@@ -151,6 +151,8 @@ class Pipeline:
             self._folds(table, sensors, times) if self.zones and self._may_fold(times) else None,
         )
         messages, unread = inbox.fill(len(table), [*envelope, *(_read(table, column) for column in self.plan.columns)])
+        if self.kind.takes_scans:  # its keys name targets
+            messages["keyless"] = self.keys.lacking(keys, messages["slot"])
         for name, wanted in self.config.when.items():
             cells = table.column(name)
             others = slice(None) if cells is None else [as_text(cell) != as_text(wanted) for cell in cells]

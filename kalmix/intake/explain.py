@@ -58,6 +58,8 @@ def explain(plan: Plan, reason: Reason, record: Record, sensor: int, culprit: in
             return f"`{time}` is missing, though other messages have it"
         case Reason.BAD_TIME:
             return f"`{time}` is {_shown(value_at(record, time))}, not Unix seconds or ISO 8601; see its `format`"
+        case Reason.BAD_KEY if as_text(value_at(record, key)) == "":
+            return f"`{key}` is empty, and in a feed with keys that could be any target"
         case Reason.BAD_KEY | Reason.BAD_ID:
             name = key if reason == Reason.BAD_KEY else config.source("message_id")[0]
             return f"`{name}` must be a number or a text of at most {LONGEST_KEY} characters"
@@ -66,6 +68,8 @@ def explain(plan: Plan, reason: Reason, record: Record, sensor: int, culprit: in
         case Reason.NO_READING:
             filled = [str(name) for name, cell in record.items() if not _is_blank(cell)]
             given = ", ".join(filled[:12]) or "nothing"
+            if any(not _is_blank(value_at(record, name)) for name in plan.reading_names()):
+                return 'its readings are codes for "no data", such as a fix of 0, 0'
             return f"no value for {', '.join(plan.reading_names()[:12])}; the message has {given:.200}; see `fields`"
         case Reason.UNEQUAL_ARRAYS:
             arrays = ((name, cell) for name in plan.reading_names() if is_array(cell := value_at(record, name)))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.adapters.tables import Cells
-from kalmix.engine.stream.inbox import ANY_SENSOR, FOREIGN, UNKNOWN
+from kalmix.engine.stream.inbox import ANY_SENSOR, FOREIGN, KEY_ABSENT, KEY_BLANK, KEYED, UNKNOWN
 from kalmix.intake.cells import as_text
 
 DEFAULT_KEY = "default"
@@ -118,6 +118,16 @@ class Keys(_Index):
         self.fresh.append(slot)
         return slot
 
+    def lacking(self, cells: Cells | None, slots: NDArray[np.int64]) -> NDArray[np.int64] | int:
+        """`how_keyless` for each cell, given the slots that they have just had."""
+        if cells is None:
+            return KEY_ABSENT
+        if DEFAULT_KEY not in self.known:
+            return KEYED
+        found, rows = np.full(len(slots), KEYED), np.flatnonzero(slots == self.known[DEFAULT_KEY])
+        found[rows] = [how_keyless(cells[row]) for row in rows.tolist()]
+        return found
+
     def release(self, slots: list[int]) -> None:
         for slot in slots:
             del self.known[self.names[slot]]
@@ -131,6 +141,12 @@ def as_key(cell: Any) -> str | None:
     if key is None or isinstance(cell, bool) or len(key) > LONGEST_KEY or not _is_unicode(key):
         return None
     return key or DEFAULT_KEY
+
+
+def how_keyless(cell: Any) -> int:
+    if isinstance(cell, str):
+        return KEYED if cell.strip() else KEY_BLANK
+    return KEY_ABSENT if cell is None or as_text(cell) == "" else KEYED
 
 
 def _is_unicode(text: str) -> bool:

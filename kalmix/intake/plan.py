@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from kalmix.config.base import ENVELOPE, PipelineBase
 from kalmix.config.units import units_of
-from kalmix.engine.stream.inbox import Field, Inbox
+from kalmix.engine.stream.inbox import MOST_CODES, Field, Inbox
 from kalmix.engine.stream.time.keeper import Keeper
+from kalmix.engine.tracking.declarations.sensor import NoData
 from kalmix.engine.tracking.spec import RANGE
 from kalmix.intake.cells import NumberReader, Reader, TimeReader
 from kalmix.intake.view import Names
@@ -26,6 +27,9 @@ class Quantity:
     is_reading: bool = True
     rule: str = ""  # the possible values in words, where the bounds alone would puzzle
     part: str = ""  # a path within the field
+    no_data: tuple[NoData, ...] = ()
+    is_dispensable: bool = False
+    is_fix: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,14 @@ def column_for(config: PipelineBase, field: str, sensor: str | None, reader: Rea
     return Column(f"{name}{part}", reader, source.date)
 
 
+def _codes(quantity: Quantity, reader: Reader) -> tuple[float, ...]:
+    """Its codes for "no data", once read. An anticlockwise angle has none, as they would wrap onto real ones."""
+    codes = []
+    if isinstance(reader, NumberReader) and not reader.anticlockwise:
+        codes = [reader.cell(own.value) if own.in_any_unit else own.value - reader.bias for own in quantity.no_data]
+    return (*codes, *[math.nan] * (MOST_CODES - len(codes)))
+
+
 class Plan:
     def __init__(self, config: PipelineBase, quantities: Mapping[str, Sequence[Quantity]], needs_time: bool) -> None:
         self.config, self.quantities = config, quantities
@@ -63,7 +75,17 @@ class Plan:
         index = {column: at for at, column in enumerate(self.columns)}
         fields = [
             [
-                Field(q.code, index[column], q.low, q.high, q.is_reading, claims[column.name] > 1)
+                Field(
+                    q.code,
+                    index[column],
+                    q.low,
+                    q.high,
+                    q.is_reading,
+                    claims[column.name] > 1,
+                    q.is_dispensable,
+                    q.is_fix,
+                    _codes(q, column.reader),
+                )
                 for q, column in zip(own, self.sources[sensor], strict=True)
             ]
             for sensor, own in quantities.items()
@@ -82,6 +104,10 @@ class Plan:
             Keeper(len(fields), config.lateness),
         )
         self.inbox.memory["is_led"] = bool(config.follows)
+        self.inbox.memory.tables["sensors"]["names_key"] = [
+            "key" in config.fields or "key" in getattr(config.sensors.get(sensor), "fields", ())
+            for sensor in quantities
+        ]
 
     def wiring(self) -> dict[tuple[int, str], int]:
         """The column of each quantity of each sensor."""

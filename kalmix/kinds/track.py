@@ -68,7 +68,8 @@ class TrackKind(Kind):
             if readings:
                 yield f", {sensor}: reduced chi-squared {nis / readings:.2f}, {counted(int(outliers), 'outlier')}"
             if left_out:
-                yield f", {sensor}: {counted(int(left_out), 'reading')} left out, where its model has no value"
+                why = "as impossible or where its model has no value"
+                yield f", {sensor}: {counted(int(left_out), 'reading')} left out, {why}"
 
     def smoother(self) -> Smoothing:
         from kalmix.kinds.track_smoothing import TrackSmoothing

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Set
+from dataclasses import replace
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
@@ -75,7 +76,7 @@ def _transmitters(config: TrackPipeline) -> tuple[spec.Transmitter, ...]:
     )
 
 
-def _readings(sensor: TrackSensor, named: Set[str], has_waveforms: bool) -> Iterator[_Field]:
+def _readings(sensor: TrackSensor, named: Set[str], has_waveforms: bool, target: str | None) -> Iterator[_Field]:
     numbers = numbers_of(sensor, sensor.declared.settings)
     for name, quantity in sensor.declared.quantities.items():
         if (sigma := sensor.sigma.get(sigma_name := quantity.sigma or name)) is None:
@@ -86,8 +87,13 @@ def _readings(sensor: TrackSensor, named: Set[str], has_waveforms: bool) -> Iter
         if code == spec.RANGE:  # under a waveform its noise is mostly that's
             low, high = -FAR if has_waveforms else low, sensor.max_range / scale if sensor.max_range else quantity.high
         if (own := f"sigma_{sigma_name}") in named:
-            yield _Field(Quantity(own, spec.SIGMA + code, LEAST_SIGMA, FAR, _SIGMA, is_reading=False), sigma_scale)
-        yield _Field(Quantity(name, code, low, high), scale, sigma * sigma_scale)
+            accuracy = Quantity(own, spec.SIGMA + code, LEAST_SIGMA, FAR, _SIGMA, is_reading=False)
+            yield _Field(replace(accuracy, is_dispensable=quantity.is_dispensable or quantity.is_fix), sigma_scale)
+        no_data = tuple(each for each in quantity.no_data if target is None or each.target in (None, target))
+        reading = Quantity(
+            name, code, low, high, no_data=no_data, is_dispensable=quantity.is_dispensable, is_fix=quantity.is_fix
+        )
+        yield _Field(reading, scale, sigma * sigma_scale)
 
 
 def _context(name: str, code: int, low: float, high: float, scale: float = 1.0, part: str = "") -> _Field:
@@ -122,7 +128,7 @@ def _sensor(
     is_mounted = not model.needs_site and (turns or bool(sensor.measures and sites))
     has_covariance = "covariance" in named and (spec.X, spec.Y) in model.covariances
     fields = [
-        *_readings(sensor, named, bool(library)),
+        *_readings(sensor, named, bool(library), config.target),
         *([_Field(library[0])] if library else ()),
         *(_covariance(config.dimensions) if has_covariance else ()),
         *(_context(own, spec.OWN + model.constants().index((own, 0)), -LARGEST, LARGEST) for own in model.inputs),
@@ -164,12 +170,15 @@ def _modes(config: TrackPipeline) -> Iterator[spec.Mode]:
 
 def _life(config: TrackPipeline) -> spec.Life:
     preset = config.preset
+    # The textbook's filter, and a user's own law of motion, are taken at their word.
+    fades = config.outliers == "reject" and all(mode.model != "formula" for mode in config.all_modes().values())
     return spec.Life(
         config.max_speed or preset["max_speed"],
         preset["max_climb"],
         *config.lifetimes(),
         config.lost_after or preset["lost_after"],
         tuple(preset["height"]),
+        preset["keeps_course"] if fades else math.inf,
     )
 
 

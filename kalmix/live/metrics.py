@@ -53,7 +53,7 @@ class Metrics(Collector):
                 ("nis", "Summed NIS; over kalmix_sensor_readings it should be near 1"),
                 ("readings", "Readings taken into tracks"),
                 ("outliers", "Measurements left out as outliers"),
-                ("left_out", "Readings left out where the model has no value"),
+                ("left_out", "Readings left out as impossible, or where the model has no value"),
             )
         ]
         for index, (processor, _) in status.processors.items():

@@ -15,6 +15,15 @@ HEADING = Setting("degrees clockwise from north, or from y, that it faces", -360
 
 
 @dataclass(frozen=True)
+class NoData:
+    """A number that devices send for "no data"."""
+
+    value: float  # in SI units or degrees
+    in_any_unit: bool = False  # it is sent as this number, whatever the field's unit
+    target: str | None = None  # it is a real reading where the config names another target
+
+
+@dataclass(frozen=True)
 class Quantity:
     code: int  # one of `spec`'s; below `READINGS`, it is also the reading that it gives
     unit: str | None = None  # what it measures, as `config.units` names it
@@ -28,6 +37,9 @@ class Quantity:
     needs: str | None = None  # a setting
     sigma: str | None = None  # the name of its sigma, if that is another, in metres
     readings: tuple[int, ...] = ()  # that the kernel makes of it, if its code is none
+    no_data: tuple[NoData, ...] = ()
+    is_dispensable: bool = False  # an impossible value is left out, and the rest of its message is used
+    is_fix: bool = False  # one of a pair that is lost together, and whose 0, 0 means that nothing was measured
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,9 @@ class _Modes:
             **{name: states[name] for name in (*_AS_NAMED, "position", "velocity", "home")},
             **{name: states[old] for name, old in _RENAMED.items()},
             **{f"frame_{name}": states["frame"][name] for name in ("up", "east", "height")},
+            "strayed": np.zeros((len(states), 3)),
+            "fixed_speed": np.linalg.norm(states["velocity"], axis=-1),
+            "fixed_variance": 3 * modes[..., first + 1].max(axis=-1),  # roughly, from x's
             "mode_probability": modes[..., 0],
             "mode_predicted": modes[..., 1:first],
             "mode_mean": modes[..., first + np.arange(n) + np.flatnonzero(i == j)],
@@ -142,6 +145,7 @@ def tracker(old: Snapshot, config: Any, slots: Indexes, states: NDArray[Any]) ->
         "keys.last_read": old["tracks"]["read"][slots],
         **under("states.", modes.columns(states)),
         "sensors.place": np.pad(old["sensor_place"], ((0, 0), (0, 1)), constant_values=np.nan),  # no heading
+        "sensors.has_keys": np.zeros(len(fit), np.int64),
         "sensors.left_out": np.zeros(len(fit), np.int64),
         "sensors.placed_at": np.full(len(fit), -np.inf),
         "sensors.moves": old["sensor_moves"],

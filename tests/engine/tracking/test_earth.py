@@ -14,7 +14,7 @@ GNSS = {"model": "geodetic", "sigma": {"horizontal": 5.0, "speed": 0.5, "course"
 @pytest.mark.parametrize("with_velocity", [False, True])
 @pytest.mark.parametrize(
     ("lat", "lon", "course"),
-    [(51.5, -0.1, 80), (-17, 179.9, 90), (89.9, 10, 0), (-89.8, -60, 170), (0, 0, 225), (78, 15, 300)],
+    [(51.5, -0.1, 80), (-17, 179.9, 90), (89.9, 10, 0), (-89.8, -60, 170), (0.01, 0.01, 225), (78, 15, 300)],
 )
 def test_a_great_circle_is_followed_anywhere(lat, lon, course, with_velocity, origin):
     origin = origin and dict(zip(("lon", "lat"), GEOD.fwd(lon, lat, 70, 2e6), strict=False))
