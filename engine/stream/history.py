@@ -159,7 +159,7 @@ def _advance_base(table: History, chain: Chain) -> None:
     base = table.nodes[keep]
     chain.next_base = _first_checkpoint(table, chain, base.next)
     # Messages of the base's own time stay too, to recognise a repeat of them.
-    for kept in range(1, _CHECKPOINT_NODES):
+    for kept in range(1, max(_CHECKPOINT_NODES, table.states[base.state].window)):
         before = table.nodes[keep].previous
         if before == NONE or (kept >= table.states[base.state].window and table.nodes[before].time < base.time):
             break

@@ -22,7 +22,7 @@ from kalmix.engine.tracking.management.consistency import MISFIT_COLUMNS, tally
 from kalmix.engine.tracking.management.life import CONFIRMING_HITS, begin_life, manage, tolerate
 from kalmix.engine.tracking.models.readings import clear, has, read_measurement
 from kalmix.engine.tracking.spec import READINGS, Earth
-from kalmix.engine.tracking.table import WINDOW, Job, State, TrackTable
+from kalmix.engine.tracking.table import LONG_WINDOW, WINDOW, Job, State, TrackTable
 
 _HEADER_WORDS = State.dtype().itemsize // 8
 
@@ -177,7 +177,7 @@ def step(bank: Bank, table: TrackTable, inbox: Batch) -> None:
                 imm.begin_at(bank, lane, table.solver.best, table.solver.best_covariance)
                 job.accepted = job.outliers = 0
         elif state.window:  # an empty message still takes a place in the window
-            state.window = min(state.window + 1, WINDOW)
+            state.window = min(state.window + 1, WINDOW if state.hits else LONG_WINDOW)
             state.misses = state.misses << 1 & (1 << WINDOW) - 1
     imm.combine(bank)
     checksum = imm.checksum(bank)

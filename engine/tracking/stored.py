@@ -10,9 +10,9 @@ from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.stream.stored import Snapshot, columns_of, fields, fill, text_column, texts_in
 from kalmix.engine.tracking.bank import packed_mode
 
-_STARTING = fields("window", "hits", "failures", "time", "starts", "step", last_read="read")
+_STARTING = fields("window", "hits", "failures", "wait", "time", "starts", "step", last_read="read")
 _STARTED = fields(
-    *("misses", "wait", "born", "tolerance", "position", "velocity", "home"),
+    *("misses", "born", "tolerance", "position", "velocity", "home"),
     *("strayed", "fixed_speed", "fixed_variance"),
     last_accepted="fixed",
     first_outlier="doubted",

@@ -7,7 +7,9 @@ from kalmix.engine.stream.inbox import MOST_FIELDS
 from kalmix.engine.stream.silence import Links
 from kalmix.engine.tracking.spec import FIRST_CONSTANT, MOST_STATES, QUANTITIES, READINGS, SEEDS, SENSOR_HEADING
 
-WINDOW = 32  # the most messages, and the most measurements, that a track is started from
+WINDOW = 32  # the most messages that a track is started from
+LONG_WINDOW = 1024  # or this many, while its readings leave the position open
+SOLVED_TOGETHER = 128  # the most measurements; a longer window is thinned
 _OBSERVED, _CONSTANTS = 6 + MOST_STATES, QUANTITIES - FIRST_CONSTANT
 
 
@@ -23,7 +25,7 @@ class State(history.State):
     hits: int  # distinct times with an accepted reading; 0 until the track has started
     misses: int  # a bit for each recent message, set if it held an outlier
     failures: int  # attempts in a row to start the track whose readings did not fit
-    wait: int  # outliers to let pass before the next attempt
+    wait: int  # outliers, or before the start messages, to let pass before the next attempt
     time: float
     starts: int  # counts the times that the track has started afresh
     born: float
@@ -163,17 +165,20 @@ class Request(Struct):
 class Solver(Struct):
     """The least squares of initiation, for the states that sensors read, with one seed in each lane."""
 
-    measurements: Array[Measurement] = sized(WINDOW)
+    measurements: Array[Measurement] = sized(SOLVED_TOGETHER)
     x: Array[Lanes] = sized(_OBSERVED)
     trial: Array[Lanes] = sized(_OBSERVED)
     gradient: Array[Lanes] = sized(_OBSERVED)
     information: Matrix[Lanes] = sized(_OBSERVED, _OBSERVED)
     covariance: Matrix[Lanes] = sized(_OBSERVED, _OBSERVED)
     undefined: Lanes  # readings that have no expected value at `trial`
-    ages: Array[float] = sized(WINDOW)
-    present: Array[int] = sized(WINDOW)
-    sites: Matrix[float] = sized(WINDOW, 3)
+    forgiven: Lanes  # the part of the cost there that is put down to wild readings
+    ages: Array[float] = sized(SOLVED_TOGETHER)
+    present: Array[int] = sized(SOLVED_TOGETHER)
+    sites: Matrix[float] = sized(SOLVED_TOGETHER, 3)
     count: int
+    seeds: int  # 1 where a measurement gives the position, and 0 where none bears on it
+    wander: float  # the density of white acceleration on trial
     prior: Array[float] = sized(_OBSERVED)
     weight: Array[float] = sized(_OBSERVED)  # the prior's inverse variances
     rivals: Matrix[float] = sized(SEEDS, 3)  # each seed's cost, x and y
@@ -221,5 +226,6 @@ class TrackTable(history.History, _Scratch):
     keeps_course: float
     height: float
     height_sigma: float
-    wander: float  # white acceleration allowed for within a starting window
+    wander: float  # white acceleration allowed for within a starting window, by the noisiest mode
+    least_wander: float  # and by the calmest
     max_keys: int

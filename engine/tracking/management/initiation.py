@@ -2,6 +2,7 @@
 
 Finds the position and velocity that best explain a window of recent messages, by damped Gauss-Newton. Where no one
 measurement fixes the position, it runs from seeds all around, one in each lane, and waits while two places fit alike.
+The window grows for as long as that lasts, so no hypothesis is dropped before the readings rule it out.
 """
 
 import math
@@ -10,7 +11,7 @@ from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.lanes import WIDTH, Number, anywhere, every_lane, where, with_lane
 from kalmix.engine.compiled.memory import call
 from kalmix.engine.compiled.vectors import length, load, store, subtract
-from kalmix.engine.stream.history import NONE
+from kalmix.engine.stream.history import NONE, Node
 from kalmix.engine.stream.inbox import Batch, value_of
 from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.declarations.sensor import AXIS, FIX, NOTHING
@@ -24,8 +25,8 @@ from kalmix.engine.tracking.models.readings import (
     read_measurement,
     spread_first,
 )
-from kalmix.engine.tracking.spec import LAT, LON, READINGS, SEEDS, Earth
-from kalmix.engine.tracking.table import WINDOW, Solver, TrackTable
+from kalmix.engine.tracking.spec import ALT, COURSE, LAT, LON, READINGS, SEEDS, SPEED, VERTICAL_RATE, Earth
+from kalmix.engine.tracking.table import SOLVED_TOGETHER, WINDOW, Solver, TrackTable
 
 UNDETERMINED, MISFIT, SOLVED = range(3)
 
@@ -34,6 +35,13 @@ _FAR = 1e7  # metres: the sigma of a position that nothing is known about
 _RIVAL_COST = 12.0  # another place that fits within this much chi-squared keeps the position open
 _UNDEFINED = 1e4  # what it counts against a seed to have a reading for which its model has no value
 _UNSEEN_HEIGHT = 1e4  # the sigma of a height that waits for its first reading
+_RECENT = 16  # messages that are never thinned out
+_GOLDEN = (math.sqrt(5.0) - 1.0) / 2.0  # thinning by its multiples cannot fall in step with sensors that take turns
+_WILD = 4.0  # sigmas; in a long window, a reading further off than this loses weight
+_CALMER, _CALMINGS = 0.1, 4  # each allowance for manoeuvres over the one before, and the most such steps
+_LINEAR = 0.3  # the largest sigma of position that the filter is handed, over the distance to a site
+_LINEAR_ALONE = 0.1  # the same for a lone sensor that finds range by moving, and has no other to correct it
+_SAME_VERTICAL = 100.0  # metres, over which the earth drops under a millimetre
 
 
 @inline
@@ -53,16 +61,29 @@ def _centre_frame(table: TrackTable, inbox: Batch, index: int, window: int) -> b
     return False
 
 
+@inline
+def _needs_vertical(inbox: Batch, node: Node, sensor: int) -> bool:
+    """Whether it reads along up or north without saying where on the earth that is."""
+    if not math.isnan(value_of(inbox, node.values, sensor, LAT)):
+        return False
+    for quantity in (ALT, SPEED, COURSE, VERTICAL_RATE):
+        if not math.isnan(value_of(inbox, node.values, sensor, quantity)):
+            return True
+    return False
+
+
 @routine
-def _gather(table: TrackTable, inbox: Batch, index: int, window: int) -> None:
-    """Put the window's measurements, newest first, in every lane."""
+def _gather(table: TrackTable, inbox: Batch, index: int, window: int) -> bool:
+    """Put the window's measurements, newest first, in every lane. True if they depend on `solver.state.position`."""
     solver, now = table.solver, table.nodes[index].time
-    solver.count = 0
-    for _ in range(window):
+    solver.count, is_local = 0, False
+    share = (SOLVED_TOGETHER - _RECENT) / max(window - _RECENT, 1)
+    for back in range(window):
         node = table.nodes[index]
-        for sensor in range(node.sensor, node.sensor_stop):
-            if solver.count == WINDOW:
-                return
+        is_kept = back < _RECENT or back * _GOLDEN % 1.0 < share
+        for sensor in range(node.sensor, node.sensor_stop if is_kept else 0):
+            if solver.count == SOLVED_TOGETHER:
+                return is_local
             measurement = solver.measurements[solver.count]
             clear(measurement)
             present = read_measurement(table, inbox, node, sensor, solver.state, measurement, 0)
@@ -70,9 +91,11 @@ def _gather(table: TrackTable, inbox: Batch, index: int, window: int) -> None:
                 solver.present[solver.count], solver.ages[solver.count] = present, now - node.time
                 solver.count += 1
                 spread_first(table, measurement, present)
+                is_local = is_local or (table.earth != Earth.UNKNOWN and _needs_vertical(inbox, node, sensor))
         index = node.previous
         if index == NONE:
-            return
+            break
+    return is_local
 
 
 @inline
@@ -104,7 +127,7 @@ def _guess(table: TrackTable, index: int, first: int) -> None:
 def _evaluate(bank: Bank, table: TrackTable, is_vague: bool) -> Number:
     """At `trial`: the cost sum y^2 / r, information sum h' h / r and gradient sum h' y / r, each with the prior's."""
     solver, linear, d, size = table.solver, table.linear, len(bank.axes), len(bank.observed)
-    x, cost, solver.undefined = solver.trial, every_lane(0.0), 0.0
+    x, cost, solver.undefined, solver.forgiven = solver.trial, every_lane(0.0), 0.0, 0.0
     for i in range(size):
         offset = solver.prior[i] - x[i]
         cost += solver.weight[i] * offset * offset
@@ -113,6 +136,8 @@ def _evaluate(bank: Bank, table: TrackTable, is_vague: bool) -> Number:
             solver.information[i, j] = solver.weight[i] if i == j else 0.0
     for index in range(solver.count):
         age, present = solver.ages[index], solver.present[index]
+        # Readings of like age share a manoeuvre, so it does not average out.
+        wander = solver.wander * max(1.0, index / _RECENT)
         for i in range(size):
             linear.x[i] = x[i] - age * x[d + i] if i < d else x[i]
         linearise(table, solver.measurements[index], solver.covariance, d, is_vague)
@@ -125,12 +150,18 @@ def _evaluate(bank: Bank, table: TrackTable, is_vague: bool) -> Number:
                 for i in range(size):
                     h[i] = where(defined, h[i], 0.0)
                 for axis in range(d):  # older readings count for less, as the target may have manoeuvred since
-                    r += table.wander * age * (h[axis] * h[axis] * (age * age / 3.0) + h[d + axis] * h[d + axis])
+                    r += wander * age * (h[axis] * h[axis] * (age * age / 3.0) + h[d + axis] * h[d + axis])
                     h[d + axis] -= age * h[axis]
                 for i in range(2 * d, size):
                     r += bank.modes[0].walks[i] * age * h[i] * h[i]
                 weight = 1.0 / r
-                cost += weight * y * y
+                square = weight * y * y
+                if solver.count > WINDOW:  # Huber's loss, as a long window cannot wait for a wild reading to leave it
+                    is_wild, sigmas = square > _WILD**2, math.sqrt(square)
+                    weight = where(is_wild, weight * _WILD / sigmas, weight)
+                    square = where(is_wild, _WILD * (2.0 * sigmas - _WILD), square)
+                    solver.forgiven += where(is_wild, square - _WILD**2, 0.0)
+                cost += square
                 for i in range(size):
                     solver.gradient[i] += weight * h[i] * y
                     for j in range(i + 1):
@@ -188,9 +219,24 @@ def _descend(bank: Bank, table: TrackTable) -> Number:
 
 
 @inline
-def _is_determined(bank: Bank, table: TrackTable, seeds: int, least: float) -> bool:
+def _linear_reach(table: TrackTable) -> float:
+    """The sigma of position within which the filter may linearise: a part of the distance to the furthest site."""
+    solver, reach, sensors = table.solver, 0.0, 0
+    for index in range(solver.count):
+        newest = 0  # a moving sensor counts where it is now
+        while solver.measurements[newest].sensor != solver.measurements[index].sensor:
+            newest += 1
+        if newest == index and not math.isnan(solver.sites[index, 0]):
+            reach = max(reach, length(subtract(load(solver.state.position), load(solver.sites[index]))))
+            sensors += 1
+    has_moved = length(subtract(load(solver.sites[0]), load(solver.sites[solver.count - 1]))) > 0.0
+    return reach * (_LINEAR_ALONE if sensors == 1 and has_moved else _LINEAR)
+
+
+@inline
+def _is_determined(bank: Bank, table: TrackTable, least: float) -> bool:
     solver, size = table.solver, len(bank.observed)
-    C = solver.best_covariance
+    C, seeds = solver.best_covariance, solver.seeds
     for i in range(size):
         if not C[i, i] > 0.0:
             return False
@@ -199,12 +245,7 @@ def _is_determined(bank: Bank, table: TrackTable, seeds: int, least: float) -> b
         return False
     if seeds == 1:
         return True
-    # The filter linearises, so the uncertainty must be small beside the distance to some site.
-    reach = 0.0
-    for index in range(solver.count):
-        if not math.isnan(solver.sites[index, 0]):
-            reach = max(reach, length(subtract(load(solver.state.position), load(solver.sites[index]))))
-    if reach > 0.0 and spread > (0.3 * reach) ** 2:
+    if 0.0 < _linear_reach(table) ** 2 < spread:
         return False
     xx, xy, yy = (C[0, 0], C[0, 1], C[1, 1]) if len(bank.axes) > 1 else (C[0, 0], 0.0, math.inf)
     for seed in range(seeds):
@@ -216,19 +257,9 @@ def _is_determined(bank: Bank, table: TrackTable, seeds: int, least: float) -> b
 
 
 @routine
-def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int) -> tuple[int, float]:
-    """From `window` messages that end at a node, set `solver.best`, its covariance and `solver.state.frame`.
-
-    Returns the outcome, and the chi-squared over its degrees of freedom.
-    """
+def _search(bank: Bank, table: TrackTable) -> tuple[int, float]:
+    """Descend from every seed to the best fit of the gathered measurements. Returns what `solve` does."""
     solver = table.solver
-    if table.earth == Earth.CARRIED:
-        if not _centre_frame(table, inbox, index, window):
-            return UNDETERMINED, 0.0
-    else:
-        copy_frame(table.origin, solver.state.frame)
-    _gather(table, inbox, index, window)
-
     d, size, linear = len(bank.axes), len(bank.observed), table.linear
     readings, rank, guide, sees_height, is_curved = 0, float(NOTHING), 0, False, False
     for at in range(solver.count):
@@ -247,6 +278,7 @@ def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int) 
     _set_prior(bank, table, sees_height, is_curved)
 
     seeds, least, chi_squared = 1 if rank in (AXIS, FIX) else SEEDS, math.inf, math.inf
+    solver.seeds = seeds
     for first in range(0, seeds, WIDTH):
         lanes = min(seeds, WIDTH)
         _guess(table, guide, first)
@@ -255,6 +287,7 @@ def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int) 
         for axis in range(d):
             solver.x[axis] = linear.guess[axis] if seeds > 1 else every_lane(linear.guess[axis, 0])
         costs = _descend(bank, table)
+        squares = costs - solver.forgiven
         if seeds == 1 and is_curved:  # a sharp range with a vague bearing is an arc, which the ellipse must cover
             _evaluate(bank, table, True)
             _invert(bank, solver, every_lane(0.0))
@@ -262,15 +295,50 @@ def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int) 
             cost = costs[lane] + _UNDEFINED * solver.undefined[lane]
             store(solver.rivals[first + lane], (cost, solver.x[0, lane], solver.x[1, lane]))
             if cost < least:
-                least, chi_squared = cost, costs[lane]
+                least, chi_squared = cost, squares[lane]
                 for i in range(size):
                     solver.best[i] = solver.x[i, lane]
                     for j in range(size):
                         solver.best_covariance[i, j] = solver.covariance[max(i, j), min(i, j), lane]
+    if least == math.inf:
+        return UNDETERMINED, 0.0
     for axis in range(3):
         solver.state.position[axis] = solver.best[axis] if axis < d else 0.0
-    if least == math.inf or not _is_determined(bank, table, seeds, least):
+    if not _is_determined(bank, table, least):
         return UNDETERMINED, 0.0
     freedom = max(readings - table.dimensions, 1)
     limit = freedom * (1.0 - 2.0 / (9.0 * freedom) + 3.5 * math.sqrt(2.0 / (9.0 * freedom))) ** 3  # Wilson-Hilferty
     return SOLVED if chi_squared <= limit else MISFIT, chi_squared / freedom
+
+
+@routine
+def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int, calmest: float) -> tuple[int, float]:
+    """From `window` messages that end at a node, set `solver.best`, its covariance and `solver.state.frame`.
+
+    The target may manoeuvre as the noisiest mode does. If that leaves the position open, it is tried as a calmer one,
+    down to a density of `calmest`. Returns the outcome, and the chi-squared over its degrees of freedom.
+    """
+    solver = table.solver
+    solver.seeds, solver.wander = 0, table.wander
+    if table.earth == Earth.CARRIED:
+        if not _centre_frame(table, inbox, index, window):
+            return UNDETERMINED, 0.0
+    else:
+        copy_frame(table.origin, solver.state.frame)
+    store(solver.state.position, (0.0, 0.0, 0.0))
+    outcome, misfit = UNDETERMINED, 0.0
+    for _ in range(1 + _CALMINGS):
+        for _ in range(3):  # an altitude is along the vertical at the target, so it is read again at the solution
+            read_at, is_local = load(solver.state.position), _gather(table, inbox, index, window)
+            outcome, misfit = _search(bank, table)
+            if not (is_local and length(subtract(load(solver.state.position), read_at)) > _SAME_VERTICAL):
+                break
+        if (
+            outcome != UNDETERMINED
+            or solver.seeds <= 1
+            or solver.wander <= calmest
+            or solver.ages[solver.count - 1] == 0
+        ):
+            break
+        solver.wander = max(solver.wander * _CALMER, calmest)
+    return outcome, misfit

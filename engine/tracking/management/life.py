@@ -13,10 +13,11 @@ from kalmix.engine.stream.inbox import Batch
 from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.geodesy import copy_frame, separation
 from kalmix.engine.tracking.management.initiation import MISFIT, SOLVED, solve
-from kalmix.engine.tracking.table import WINDOW, Frame, Job, State, TrackTable
+from kalmix.engine.tracking.table import LONG_WINDOW, WINDOW, Frame, Job, State, TrackTable
 
 CONFIRMING_HITS = 3
 _STRIKES = 3  # outliers before a restart is tried; one fewer for a tentative track
+_GROWTH = 16  # a long window is solved again when one part in this many is new
 _CLEAN = 0xFF  # this many messages without an outlier end a spell of them
 _MOST_TOLERANCE = 100.0
 
@@ -38,8 +39,16 @@ def begin_life(state: State, frame: Frame, hits: int) -> None:
 
 @inline
 def _first_start(bank: Bank, table: TrackTable, inbox: Batch, job: Job, state: State) -> bool:
-    state.window = min(state.window + 1, WINDOW)
-    outcome, misfit = solve(bank, table, inbox, job.node, state.window)
+    state.window = min(state.window + 1, LONG_WINDOW)
+    if state.window > WINDOW and state.wait > 0:
+        state.wait -= 1
+        return False
+    # A scan's detections may belong to different targets, and enough calm would make a ghost of them.
+    calmest = table.wander if table.request_count else table.least_wander
+    outcome, misfit = solve(bank, table, inbox, job.node, state.window, calmest)
+    if table.solver.seeds <= 1:  # what is missing is a kind of reading, which no length of window makes up for
+        state.window = min(state.window, WINDOW)
+    state.wait = state.window // _GROWTH if state.window > WINDOW else 0
     job.misfit = misfit
     if outcome == MISFIT and state.hits == 0:
         state.failures += 1
@@ -70,7 +79,7 @@ def _restart(bank: Bank, table: TrackTable, inbox: Batch, job: Job, state: State
         state.wait -= 1
         return False
     solver = table.solver
-    if solve(bank, table, inbox, job.node, window)[0] != SOLVED:
+    if solve(bank, table, inbox, job.node, window, table.wander)[0] != SOLVED:
         state.failures += 1
         state.wait = min(state.failures - 1, 8)  # a sensor that stays wrong must not cost a search at every message
         return False

@@ -21,7 +21,8 @@ COVARIANCES = {(X, Y): 1, (X, Z): 2, (Y, Z): 4}
 
 def linear_guess(view: View, position: Vector) -> Guess:
     x, y = is_number(view.z[X]), is_number(view.z[Y if view.dimensions > 1 else X])
-    return Guess(position, where(x & y, FIX, where(x | y, AXIS, NOTHING)), is_number(view.z[Z]), is_linear=True)
+    rank = where(x, where(y, FIX, AXIS), where(y, AXIS, NOTHING))
+    return Guess(position, rank, is_number(view.z[Z]), is_linear=True)
 
 
 def _measure(view: View) -> dict[int, Value]:
