@@ -122,6 +122,7 @@ CASES = {
     "rate": ({"kind": "rate"}, evidence(counts)),
     "rate, fading": ({"kind": "rate", "half_life": 20}, evidence(counts)),
     "mean": ({"kind": "mean"}, evidence(normal)),
+    "level": ({"kind": "level"}, evidence(normal)),
     "drift": ({"kind": "drift"}, evidence(bits)),
     "loss": (
         {"kind": "loss", "periods_per_year": 252},

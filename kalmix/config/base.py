@@ -153,6 +153,10 @@ class PipelineBase(Section):
     def shown_at_home(self) -> bool:
         return getattr(self, "home_assistant", False)
 
+    def entity_settings(self) -> dict[str, str]:
+        """What Home Assistant is told of the headline figure."""
+        return {}
+
     def event_template(self, name: str) -> str:
         return self.publish_events or f"kalmix/events/{name}/{{key}}"
 

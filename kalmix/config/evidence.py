@@ -195,6 +195,24 @@ class MeanPipeline(ConjugateBase):
     null: Number | None = None
 
 
+class LevelPipeline(EvidenceBase):
+    quantities = ("value",)
+
+    kind: Literal["level"]
+    unit: str | None = Field(None, min_length=1)  # these two only label the mean, for Home Assistant
+    device_class: str | None = Field(None, pattern="^[a-z0-9_]+$")
+
+    def entity_settings(self) -> dict[str, str]:
+        settings = {"unit_of_measurement": self.unit, "device_class": self.device_class}
+        return {name: value for name, value in settings.items() if value}
+
+    @model_validator(mode="after")
+    def _check_refresh(self) -> LevelPipeline:
+        if self.refresh:
+            raise EntryError("refresh", "is not for a level, which is published only when it is read")
+        return self
+
+
 class DriftPipeline(EvidenceBase):
     quantities = ("value",)
     gives_probability = True

@@ -14,6 +14,7 @@ KINDS = {
     "categorical": ("config.evidence:CategoricalPipeline", "kinds.evidence:build_categorical"),
     "rate": ("config.evidence:RatePipeline", "kinds.evidence:build_rate"),
     "mean": ("config.evidence:MeanPipeline", "kinds.evidence:build_mean"),
+    "level": ("config.evidence:LevelPipeline", "kinds.evidence:build_level"),
     "drift": ("config.evidence:DriftPipeline", "kinds.evidence:build_drift"),
     "loss": ("config.evidence:LossPipeline", "kinds.evidence:build_loss"),
     "classifier": ("config.classifier:ClassifierPipeline", "kinds.classifier:ClassifierKind"),

@@ -82,6 +82,13 @@ def build_mean(config: evidence.MeanPipeline) -> Kind:
     )
 
 
+def build_level(config: evidence.LevelPipeline) -> Kind:
+    from kalmix.engine.evidence import level
+
+    plan, common = prepare(config, [Quantity("value", level.VALUE, -MOST, MOST)])
+    return Kind(plan, level.Level(common))
+
+
 def build_drift(config: evidence.DriftPipeline) -> Kind:
     plan, common = prepare(config, [Quantity("value", drift.VALUE, -1, 1, FLAG)])
     return Kind(plan, drift.Drift(common, config.rates))

@@ -28,7 +28,7 @@ def _entities(pipeline: Pipeline) -> Iterator[tuple[str, str, dict[str, Any]]]:
     field = pipeline.estimator.headline.partition(".")[0]
     parts = layout[field]
     for path in [(field, part) for part in parts] if isinstance(parts, Mapping) else [(field,)]:
-        figure, settings = _lookup(*path), {"state_class": "measurement"}
+        figure, settings = _lookup(*path), {"state_class": "measurement"} | config.entity_settings()
         shown = figure
         if config.gives_probability:
             shown, settings["unit_of_measurement"] = f"(100 * {figure}) | round(1)", "%"

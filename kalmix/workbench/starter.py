@@ -193,6 +193,8 @@ def _evidence(guess: _Guess) -> tuple[list[str], list[str], list[str]]:
         else:
             raise KalmixError(f"found no positions, and no numbers or categories, among {', '.join(guess.paths):.300}")
     guess.said.append(f"There are no positions, so this estimates a {kind}; docs/evidence.md has the other kinds.")
+    if kind == "mean":
+        guess.said.append('If the number moves, as a temperature or a weight does, use `kind = "level"`.')
     return [f'kind = "{kind}"', *extra], [], used
 
 

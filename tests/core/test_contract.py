@@ -29,6 +29,7 @@ STREAMS = {
     "proportion": ({}, lambda rng: {"successes": int(rng.integers(3)), "trials": 2}),
     "rate": ({}, lambda rng: {"exposure": rng.uniform(0.1, 2), "count": int(rng.poisson(2))}),
     "mean": ({}, lambda rng: {"value": rng.normal(5, 2)}),
+    "level": ({}, lambda rng: {"value": rng.normal(5, 2) + 80 * (rng.random() < 0.05)}),
     "categorical": ({"prior": ["a", "b", "c"]}, lambda rng: {"value": str(rng.choice(["a", "b", "c"]))}),
     "drift": ({}, lambda rng: {"value": int(rng.integers(2))}),
     "loss": ({"periods_per_year": 252}, lambda rng: {"price": rng.uniform(90, 110)}),
@@ -45,6 +46,7 @@ VARIANTS = {
     "proportion": TIMED | {"half_life": 5.0, "null": 0.5, "compare_with": "k3", "change": {"false_alarm_every": 10}},
     "rate": TIMED | {"reads": "events", "half_life": 5.0, "null": 1.0},
     "mean": TIMED | {"half_life": 50.0, "null": 5.0, "change": {"false_alarm_every": 10}},
+    "level": {"alarms": {"high": {"above": 5.5}}, "bands": {"names": ["low", "high"], "edges": [5]}},
     "classifier": {"learner": ["perceptron", "logistic"], "combine": "grading", "alarms": {"a": {"above": 0.4}}},
     "track": {"alarms": {"east": {"of": "x", "above": 5}}},
 }

@@ -110,7 +110,10 @@ def test_every_kind_outlives_extreme_numbers(name, seeds=range(3)):
         assert any(figure in each for each in estimates[-5:]) and b"null" not in whole, seed
         assert subject.pipelines["main"]._faults == 0  # the last resort was not needed
         assert subject.accepted + subject.rejected.total() == len(messages)
-        assert estimates[-1]["time"] > messages[-10]["time"], seed
+        if messages[-1]["time"] < 1e9:
+            assert estimates[-1]["time"] > messages[-10]["time"], seed
+        else:  # a leap of decades may be corrected as a wrong clock, but the last messages are still answered
+            assert len(whole) > len(in_batches(engine(**config), messages[:-10], len(messages))), seed
         assert engine(**config).restore(subject.snapshot()) == {}
 
 

@@ -70,13 +70,14 @@ class Detail {
     const times = history.map((each) => each.time), chances = e.posterior ?? (typeof e.mean === "object" ? e.mean : null);
     const interval = Array.isArray(e.interval) ? e.interval : null, name = about.headline.replace(/^(posterior|mean)\./, "").replaceAll("_", " ");
     this.put("", el("h2", {}, e.key), facts([
-      [name, follow(e, about.headline)], ["95% interval", interval?.map(figure).join(" to ")], ["Time", moment(e.time)], ...decisions(e),
+      [name, within(interval, follow(e, about.headline))], ["95% interval", interval?.map((end) => within(interval, end)).join(" to ")],
+      ["Trend", e.trend], ["Noise", e.noise], ["Time", moment(e.time)], ...decisions(e),
     ]));
     const lines = [{ label: name, width: 2, values: history.map((each) => follow(each, about.headline) ?? null) }];
     for (const end of interval ? [1, 0] : []) lines.push({ stroke: "transparent", points: { show: false }, values: history.map((each) => each.interval?.[end] ?? null) });
     const bands = about.bands && (about.bands.of ?? about.headline) === about.headline ? about.bands : null;
     this.chart(interval ? "The mean and its 95% interval" : `Over time: ${name}`, times, lines, {
-      height: 260, legend: { show: false }, y: interval ? {} : { range: [0, 1] },
+      height: 260, legend: { show: false }, y: interval || about.kind === "level" ? {} : { range: [0, 1] },
       bands: interval ? [{ series: [2, 3], fill: `${colour(0)}30` }] : [], hooks: { draw: bands ? [(chart) => drawBands(chart, bands)] : [] },
     });
     if (chances) this.bars("Posterior", chances);
@@ -86,6 +87,12 @@ class Detail {
     }
     if (e.shares) this.bars(`Each sensor's share of the log odds of ${name}`, e.shares, true);
   }
+}
+
+// A number far from zero needs more digits, or both ends of its interval would read alike.
+function within(interval, value) {
+  const digits = interval ? Math.ceil(Math.log10(Math.abs(value) / (interval[1] - interval[0]))) + 1 : 0;
+  return digits > 3 ? value.toLocaleString("en", { maximumSignificantDigits: Math.min(digits, 12) }) : figure(value);
 }
 
 const decisions = (e) => [["Band", e.band], ...Object.entries(e.alarms ?? {}).map(([name, on]) => [`Alarm ${name}`, on ? "raised" : "clear"])];
