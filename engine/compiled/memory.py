@@ -88,3 +88,14 @@ def call(_: Any, address: Any, first: Any, second: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(types.intp, first, second), emit
+
+
+@intrinsic
+def struct_at(_: Any, floats: Any, first: Any, like: Any) -> Any:
+    """The rest of an array of floats, as a struct of the same type as `like`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start, end = span(builder, values[0])
+        return pointer_to(builder, offset(builder, start, builder.mul(values[1], cgutils.intp_t(8))), end)
+
+    return like(floats, types.intp, like), emit

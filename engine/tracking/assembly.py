@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kalmix.engine.compiled.struct import Memory
+from kalmix.engine.compiled.struct import Dtype, Memory
 from kalmix.engine.stream.history import Node
 from kalmix.engine.stream.silence import EMPTY
 from kalmix.engine.switching import Switching
@@ -16,8 +16,19 @@ from kalmix.engine.tracking.filter.linearisation import Shape, functions_for
 from kalmix.engine.tracking.filter.prediction import prediction
 from kalmix.engine.tracking.geodesy import frame_at
 from kalmix.engine.tracking.management.consistency import MISFIT_COLUMNS
-from kalmix.engine.tracking.spec import FIRST_CONSTANT, OWN, SENSOR_HEADING, Earth, TrackSpec
-from kalmix.engine.tracking.table import Sensor, State, Track, TrackTable
+from kalmix.engine.tracking.spec import (
+    FIRST_CONSTANT,
+    OWN,
+    RANGE_RATE,
+    READINGS,
+    SENSOR_HEADING,
+    VX,
+    Earth,
+    TrackSpec,
+    X,
+    Y,
+)
+from kalmix.engine.tracking.table import Learned, Sensor, State, Track, TrackTable
 
 # Chi-squared values that a sound measurement exceeds once in 100,000 times, for 1 to 10 readings.
 _GATES = (0.0, 19.511, 23.026, 25.902, 28.473, 30.856, 33.107, 35.259, 37.332, 39.341, 41.296)
@@ -51,6 +62,7 @@ def new_bank(spec: TrackSpec, switching: Switching) -> Memory:
             mode.probability,
         )
         row["settings"][: len(mode.settings)] = [mode.settings[name] for name in mode.model.settings]
+        row["least_agility"] = mode.model.agility(mode.settings) == spec.agility and len(spec.modes) > 1
         row["walks"], row["assumed"] = [each.noise for each in states], math.nan
         for name in (
             name for group in groups if group not in mode.model.states for name in group.names(spec.dimensions)
@@ -83,11 +95,27 @@ def _sensor_rows(spec: TrackSpec, kept: list[object]) -> NDArray[Any]:
         kept.append(functions := functions_for(Shape(sensor.model, sensor.readings, d, states, *flags, sensor.shared)))
         row["linearise"], row["guess"] = functions.linearise.address, functions.guess.address
         row["used_count"], row["used"][: len(functions.constants)] = len(functions.constants), functions.constants
+        is_linear = (X, Y) in sensor.model.covariances
+        row["quantities"], row["rates"] = 1 << np.arange(READINGS), 1 << RANGE_RATE | is_linear * (7 << VX)
+        row["is_reckoned"] = is_linear and not sensor.is_mounted
+        for first in (X, VX) if is_linear else ():
+            row["quantities"][first : first + 2] = 3 << first
+    rows["is_reckoned"] *= any(
+        row["is_reckoned"] and VX in each.readings for row, each in zip(rows, spec.sensors, strict=True)
+    )
+    for channel, (at, reading) in enumerate(spec.channels):
+        rows["channels"][at, reading] = channel
     return rows
 
 
+def learned_dtype(spec: TrackSpec) -> Dtype | None:
+    return Learned.dtype(channels=len(spec.channels)) if spec.reject_outliers else None
+
+
 def new_table(spec: TrackSpec, columns: int, numbers: int, width: int, copies_state: bool) -> Memory:
-    table = Memory(TABLE)
+    table, learned = Memory(TABLE), learned_dtype(spec)
+    table["learned_size"] = size = 0 if learned is None else learned.itemsize // 8
+    table["judges"], table["tunes"], numbers = spec.reject_outliers, spec.tunes, numbers + size
     table.bind("sensors", _sensor_rows(spec, table.kept))
     table.bind("tracks", np.zeros(1, Track.dtype()))
     table.bind("nodes", np.zeros(1, Node.dtype(columns=columns)))

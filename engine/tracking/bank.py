@@ -3,7 +3,7 @@
 from kalmix.engine.compiled.lanes import WIDTH, Lanes
 from kalmix.engine.compiled.struct import FLOAT, Array, Dtype, Matrix, Struct, sized
 from kalmix.engine.switching import Transitions
-from kalmix.engine.tracking.spec import MOST_OWN
+from kalmix.engine.tracking.spec import MOST_OWN, READINGS
 
 _SETTINGS = MOST_OWN + 2
 
@@ -22,11 +22,15 @@ class Filter(Struct):
     density: Lanes  # the product of sqrt(r / s) over its readings
     trial_nis: Lanes
     trial_spread: Lanes
+    scaled: Array[Lanes] = sized(READINGS)  # y / s and 1 / s for each reading on trial
+    precisions: Array[Lanes] = sized(READINGS)
+    agility: Lanes  # the factor on Q
     whole: Lanes  # the step in time
     remaining: Lanes  # of it, and the next part to try, for a model that integrates
     stride: Lanes
     function: int  # the address of its `prediction`
     integrates: int
+    least_agility: float  # 1 for the noisiest mode, which must stay ready for a sudden manoeuvre
     probability: float
     settings: Array[float] = sized(_SETTINGS)
     walks: Array[float] = sized("n")  # the density of each state's own noise
@@ -49,6 +53,12 @@ class Bank(Struct):
     surprise: Lanes  # in bits
     gate: Lanes
     nis: Lanes
+    average: Lanes  # sum mu_m NIS_m
+    # For each reading on trial, over the modes: the innovation in sigmas, the share r / s, and the least NIS.
+    innovations: Array[Lanes] = sized(READINGS)
+    shares: Array[Lanes] = sized(READINGS)
+    least: Array[Lanes] = sized(READINGS)
+    agility: Lanes
     switching: Transitions
     iterations: int  # of each update
     left_out: int  # some reading of the last measurement had no expected value

@@ -96,7 +96,7 @@ def _replay(bank: Bank, table: TrackTable, inbox: Batch, slot: int, changed: int
         job = _queue(table, slot, node, source, target, row if node == chain.head else -1)
         job.counted = node == changed and row >= 0
         _flush(bank, table, inbox)
-        outlier = job.outliers > 0 if node == changed else outlier
+        outlier = job.outliers + job.doubts > 0 if node == changed else outlier
         node, source = table.nodes[node].next, target
     if row >= 0:
         table.estimates[table.estimate_count - 1][OUTLIER] = outlier

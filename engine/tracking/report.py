@@ -87,7 +87,7 @@ def report(bank: Bank, table: TrackTable, lane: int, job: Job, state: State) -> 
         estimate[STATUS] = COASTING
     else:
         estimate[STATUS] = CONFIRMED if state.hits >= CONFIRMING_HITS else TENTATIVE
-    estimate[OUTLIER] = job.outliers > 0
+    estimate[OUTLIER] = job.outliers + job.doubts > 0
     estimate[NIS] = bank.nis[lane] / job.accepted if job.accepted else math.nan
     estimate[SURPRISE] = bank.surprise[lane] if job.accepted else math.nan
     column = _STATE + n

@@ -14,6 +14,7 @@ from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking.assembly import predictions
 from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.filter import imm
+from kalmix.engine.tracking.management.tuning import learned_by
 from kalmix.engine.tracking.spec import Earth
 from kalmix.engine.tracking.table import TrackTable
 from kalmix.engine.tracking.workspace import Indexes, States, Workspace, mixture
@@ -28,10 +29,14 @@ def _predict(
     """By state and mode: `means` (2, states, modes, n) gets x0 and f(x0); `matrices` gets P0, F P0 F' + Q and F P0."""
     for first in range(0, len(dts), WIDTH):
         lanes = min(WIDTH, len(dts) - first)
-        bank.dt = 0.0
+        bank.dt, bank.agility = 0.0, 1.0
         for lane in range(lanes):
             bank.dt = with_lane(bank.dt, lane, dts[first + lane])
             bank.sources[lane] = first + lane
+            if table.learned_size:
+                bank.agility = with_lane(
+                    bank.agility, lane, 1.0 + learned_by(bank, table, table.states[first + lane]).agility
+                )
         imm.unpack(bank, table.states, lanes, every_lane(1.0))
         imm.mix(bank)
         for m in range(len(bank.modes)):

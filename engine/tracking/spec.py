@@ -125,6 +125,7 @@ class TrackSpec:
     has_initial: bool  # every track starts from them, and none from its measurements
     reject_outliers: bool
     iterates: bool
+    tunes: bool
     earth: Earth
     origin: Point  # latitude, longitude and height
     lateness: float
@@ -139,6 +140,11 @@ class TrackSpec:
     @property
     def observed(self) -> int:
         return sum(each.is_observed for each in self.states)
+
+    @property
+    def channels(self) -> list[tuple[int, int]]:
+        """Each sensor and reading whose noise a track learns."""
+        return [(at, reading) for at, sensor in enumerate(self.sensors) for reading in sensor.readings if self.tunes]
 
     @property
     def agility(self) -> float:

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kalmix.engine.compiled.struct import Dtype
 from kalmix.engine.stream.estimator import Floats
-from kalmix.engine.stream.stored import Snapshot, columns_of, fields, fill, text_column, texts_in
+from kalmix.engine.stream.stored import Snapshot, columns_of, fields, fill, part, text_column, texts_in, under
 from kalmix.engine.tracking.bank import packed_mode
+from kalmix.engine.tracking.table import Channel, Learned, Reckoning
 
 _STARTING = fields("window", "hits", "failures", "wait", "time", "starts", "step", last_read="read")
 _STARTED = fields(
-    *("misses", "born", "tolerance", "position", "velocity", "home"),
+    *("misses", "born", "position", "velocity", "home"),
     *("strayed", "fixed_speed", "fixed_variance"),
     last_accepted="fixed",
     first_outlier="doubted",
@@ -21,6 +23,9 @@ _STARTED = fields(
     frame_height="frame.height",
 )
 _MODE = fields(mode_probability="mu", mode_predicted="predicted", mode_mean="x", mode_covariance="P")
+_LEARNED = {**fields("agility", "measurements", geometry="information", persistent_geometry="persistent")}
+_LEARNED |= {f"reckoning.{name}": f"reckoning.{name}" for name in Reckoning.dtype().names or ()}
+_CHANNEL = {f"channels.{name}": name for name in Channel.dtype().names or ()}
 
 
 @dataclass(frozen=True)
@@ -34,25 +39,50 @@ class ModeSet:
     probabilities: list[float]
     means: Floats
     variances: Floats
+    learned: Dtype | None
+    channels: list[str]  # each with its declared sigma, since what is learned is a share of that
 
     def describe(self) -> Snapshot:
-        return {"modes": text_column(self.names), "state_names": text_column(self.states)}
+        return {
+            "modes": text_column(self.names),
+            "state_names": text_column(self.states),
+            "channels": text_column(self.channels),
+        }
 
     def _modes(self, states: NDArray[Any]) -> NDArray[Any]:
-        return states["numbers"].view(packed_mode(self.observed, len(self.states)))
+        mode = packed_mode(self.observed, len(self.states))
+        return states["numbers"][:, : len(self.names) * mode.itemsize // 8].view(mode)
+
+    def _learned(self, states: NDArray[Any]) -> NDArray[Any]:
+        """The textbook filter learns nothing, and stores no rows of it."""
+        if self.learned is None:
+            return np.zeros(0, Learned.dtype())
+        return states["numbers"][:, -self.learned.itemsize // 8 :].view(self.learned)[:, 0]
 
     def store(self, states: NDArray[Any]) -> Snapshot:
         """Of a copy. A track that has not started has only leftovers in most of its fields, so those are wiped."""
         started, waiting = columns_of(states, _STARTED) | columns_of(self._modes(states), _MODE), states["hits"] == 0
         for column in started.values() if waiting.any() else ():
             column[waiting] = 0
-        return columns_of(states, _STARTING) | started
+        learned = self._learned(states)
+        learned[waiting[: len(learned)]] = 0
+        own = columns_of(learned, _LEARNED) | columns_of(learned["channels"], _CHANNEL)
+        return columns_of(states, _STARTING) | started | under("learned.", own)
 
     def restore(self, states: NDArray[Any], columns: Snapshot, described: Snapshot) -> None:
         fill(states, {**_STARTING, **_STARTED}, columns)
         names, state_names = texts_in(described["modes"]), texts_in(described["state_names"])
         same = (names, state_names) == (self.names, self.states)
         fill(self._modes(states), _MODE, columns if same else self._converted(columns, state_names))
+        learned, stored, was = self._learned(states), part("learned.", columns), texts_in(described["channels"])
+        if len(learned) and len(stored.get("agility", ())):
+            fill(learned, _LEARNED, stored)
+            kept = [at for at, name in enumerate(self.channels) if name in was]
+            for name, field in _CHANNEL.items():
+                learned["channels"][field][:, kept] = stored[name][:, [was.index(self.channels[at]) for at in kept]]
+            learned["agility"] *= same and bool(self.channels)
+            if not kept:
+                learned["persistent"] = 0
 
     def _converted(self, columns: Snapshot, was: list[str]) -> Snapshot:
         """Every mode begins from the old modes' combined estimate. A state that is new begins as in a new track."""

@@ -33,7 +33,6 @@ class State(history.State):
     read: float  # the time of the last reading
     fixed: float  # and of the last accepted one
     doubted: float  # when the present spell of outliers began
-    tolerance: float  # widens the gate while a sensor is noisier than its sigma says
     position: Array[float] = sized(3)
     velocity: Array[float] = sized(3)
     strayed: Array[float] = sized(3)  # how far predictions have carried it since `fixed`
@@ -41,7 +40,44 @@ class State(history.State):
     fixed_variance: float  # and its position's, summed over the axes
     frame: Frame
     home: Array[float] = sized(3)  # the vertical at the first fix
-    numbers: Array[float] = sized("numbers")  # a `PackedMode` for each mode
+    numbers: Array[float] = sized(
+        "numbers"
+    )  # a `PackedMode` for each mode; then what it has `Learned`, unless it is the textbook
+
+
+class Channel(Struct):
+    """What a track knows of one reading of one sensor."""
+
+    excess: float  # of its white variance over the declared one, as a share of that
+    weight: float  # the readings that have shown it
+    last: float  # its last innovation in sigmas, or 0
+    swing: float  # recent means of minus a quarter of the product of two in a row, and of its square
+    swing_square: float
+    measured: float  # the track's `measurements` at that time
+
+
+class Reckoning(Struct):
+    """Where the reported velocities put the target."""
+
+    offset: Array[float] = sized(2)  # from the track's position
+    variance: float  # 0 before the first fix
+    time: float
+    velocity: Array[float] = sized(2)  # as last reported
+    velocity_variance: float
+    reported: float  # when
+    doubt: float
+    distrusts: float
+
+
+class Learned(Struct):
+    """All zero for a new track."""
+
+    agility: float  # the factor on its modes' noise, less 1
+    measurements: float
+    information: Matrix[float] = sized(3, 3)  # J and M of `persistence`
+    persistent: Matrix[float] = sized(3, 3)
+    reckoning: Reckoning
+    channels: Array[Channel] = sized("channels")
 
 
 class Track(Links):
@@ -59,6 +95,8 @@ class Fit(Struct):
     recent_readings: float
     doubt: float  # the CUSUM
     alarm: int
+    noise: float  # recent means of what the tracks have learned, as factors; 0 if nothing
+    agility: float
 
 
 class Outcome(Struct):
@@ -68,6 +106,8 @@ class Outcome(Struct):
     least: float  # NIS, of the best mode
     average: float  # and over the modes
     passed: int
+    noise: float
+    agility: float
     left_out: int
 
 
@@ -83,6 +123,10 @@ class Sensor(Struct):
     max_range: float
     is_mounted: int
     is_geodetic: int
+    is_reckoned: int  # its position and velocity are linear readings in the track's frame
+    quantities: Array[int] = sized(READINGS)  # for each reading, bits for those that are right or wrong with it
+    rates: int  # bits for its readings of velocity
+    channels: Array[int] = sized(READINGS)
     inputs: int
     linearise: int  # the addresses of its functions
     guess: int
@@ -143,9 +187,10 @@ class Job(Struct):
     window: int  # earlier messages to start from, where no state says so
     misfit: float  # of that start
     next_sensor: int
-    readings: int  # in the measurement at hand
+    present: int  # bits for the readings of the measurement at hand
     accepted: int  # readings
     outliers: int  # measurements
+    doubts: int  # quantities that were left out of one
 
 
 class Request(Struct):
@@ -184,7 +229,12 @@ class Solver(Struct):
     rivals: Matrix[float] = sized(SEEDS, 3)  # each seed's cost, x and y
     best: Array[float] = sized(_OBSERVED)
     best_covariance: Matrix[float] = sized(_OBSERVED, _OBSERVED)
+    track: int  # the state of the track that it is for
     state: State  # its frame, and the best position
+
+
+class _Square(Struct):
+    cells: Matrix[float] = sized(3, 3)
 
 
 class _Scratch(Struct):
@@ -199,6 +249,8 @@ class _Scratch(Struct):
     copies_state: int  # into each estimate, after its other columns
     requests: Rows[Request]
     request_count: int
+    work: Array[_Square] = sized(4)
+    learned: Learned  # only for its type
     given: Array[float] = sized(QUANTITIES)
     given_variance: Array[float] = sized(QUANTITIES)
 
@@ -218,6 +270,9 @@ class TrackTable(history.History, _Scratch):
     earth: int
     origin: Frame
     has_initial: int
+    judges: int  # each quantity apart
+    tunes: int
+    learned_size: int  # in floats
     gates: Array[float] = sized(READINGS + 1)  # by number of readings
     max_speed: float
     max_climb: float

@@ -17,7 +17,7 @@ from kalmix.engine.stream.stored import Indexes, Rewiring, columns_of, fields, f
 from kalmix.engine.stream.stored_history import restore_history, rewired, store_history
 from kalmix.engine.switching import Switching
 from kalmix.engine.tracking import driver
-from kalmix.engine.tracking.assembly import TABLE, new_bank, new_table
+from kalmix.engine.tracking.assembly import TABLE, learned_dtype, new_bank, new_table
 from kalmix.engine.tracking.management.consistency import MISFIT_COLUMNS
 from kalmix.engine.tracking.report import STATUS, track_layout
 from kalmix.engine.tracking.spec import ENDED, TrackSpec
@@ -30,7 +30,18 @@ if TYPE_CHECKING:
 
 _SPARE = 128  # messages and keys that there is room for beyond a batch, so that a small one need not check
 _STORED_TRACK = fields(last_read="read")
-_STORED_FIT = fields("nis", "readings", "outliers", "left_out", "recent_nis", "recent_readings", "alarm", cusum="doubt")
+_STORED_FIT = fields(
+    "nis",
+    "readings",
+    "outliers",
+    "left_out",
+    "recent_nis",
+    "recent_readings",
+    "alarm",
+    "noise",
+    "agility",
+    cusum="doubt",
+)
 _ESTIMATE_COUNT, _UNSTARTED, _DROPPED_COUNT = map(Memory(TABLE).word, ("estimate_count", "unstarted", "dropped_count"))
 
 
@@ -53,6 +64,11 @@ class Tracker:
             [mode.probability for mode in spec.modes],
             self._bank["start_x"],
             self._bank["start_variance"],
+            learned_dtype(spec),
+            [
+                f"{at} {reading} {spec.sensors[at].model.name} {[*filter(None, spec.sensors[at].sigmas)]}"
+                for at, reading in spec.channels
+            ],
         )
         self._copies_state = bool(spec.transmitters)
         self._table, self._spec = self._new_table(self._copies_state), spec

@@ -94,6 +94,7 @@ class Workspace:
     def __init__(self, spec: TrackSpec, bank: Memory, table: Memory, inbox: Inbox, layout: Layout) -> None:
         self.spec, self.bank, self.table, self._inbox = spec, bank, table, inbox
         table["has_initial"], table["end_after"], table["gates"] = False, math.inf, 1e300
+        table["judges"] = table["tunes"] = False
         table.bind("requests", np.zeros(1, Request.dtype()))
         self.state_dtype, self.dimensions = table.tables["states"].dtype, len(bank["axes"])
         d, n = self.dimensions, len(bank["x"])

@@ -67,6 +67,7 @@ class TrackPipeline(PipelineBase):
     transition: Transition | None = None
     initial: Initial | None = None
     outliers: Literal["reject", "keep"] = "reject"
+    tuning: bool = True
     update: Literal["extended", "iterated"] = "extended"
     origin: Place | None = None
     max_speed: Positive | None = None

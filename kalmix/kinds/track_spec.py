@@ -223,6 +223,7 @@ def build(config: TrackPipeline) -> tuple[Plan, Tracker]:
         config.initial is not None,
         config.outliers == "reject",
         config.update == "iterated",
+        config.tuning and config.outliers == "reject",
         *_frame(config),
         config.lateness,
         config.max_keys,

@@ -65,6 +65,8 @@ class Health:
                 if sensor in fits:
                     row["left_out"] = int(fits[sensor]["left_out"])
                 if sensor in fits and (fit := fits[sensor])["recent_readings"]:
+                    if fit["noise"]:
+                        row["noise"], row["agility"] = math.sqrt(fit["noise"]), float(fit["agility"])
                     row["chi2"] = float(fit["recent_nis"] / fit["recent_readings"])
                     row["state"] = "misfit" if state == "ok" and fit["alarm"] else state
                 sensors.append(row)

@@ -129,6 +129,7 @@ def mix(bank: Bank) -> None:
         modes[m].density = c
     for m in range(len(modes)):
         modes[m].mu = modes[m].density
+        modes[m].agility = where(bank.agility > modes[m].least_agility, bank.agility, modes[m].least_agility)
 
 
 @inline

@@ -6,7 +6,7 @@ import numpy as np
 
 from kalmix.engine.compiled.struct import Dtype
 from kalmix.engine.symbolic.derivatives import jacobian
-from kalmix.engine.symbolic.expressions import dot
+from kalmix.engine.symbolic.expressions import Value, dot
 from kalmix.engine.symbolic.functions import Function, compile_function, places
 from kalmix.engine.tracking.declarations.motion import MotionModel, Step
 
@@ -35,7 +35,8 @@ def prediction(
     for i, name in enumerate(names):
         FP = [dot(F[i], P[j]) for j in size]
         for j in size[i:]:
-            Q = step.noise.get((name, names[j]), step.noise.get((names[j], name), 0.0))
+            Q: Value = step.noise.get((name, names[j]), step.noise.get((names[j], name), 0.0))
+            Q *= mode["agility"] if is_careful else 1.0
             if i == j and name in step.walks and not model.integrates:
                 Q += step.walks[name] * step.dt
             outputs[mode["P"][i][j]] = Q + dot(FP, F[j])

@@ -54,8 +54,8 @@ def open_update(bank: Bank, lanes: int) -> None:
 @inline
 def _absorb(
     x: Array[Lanes], P: Matrix[Lanes], line: Line, point: Array[Lanes], observed: int, read: Number
-) -> tuple[Number, Number]:
-    """One scalar update of x (n) and P's upper triangle (n, n). Returns the NIS, y^2 / s, and s.
+) -> tuple[Number, Number, Number]:
+    """One scalar update of x (n) and P's upper triangle (n, n). Returns y, 1 / s and s.
 
     y = line.y - h (x - point), s = h P h' + r, K = P h' / s and x += K y. In turn, these equal the stacked update.
     """
@@ -86,7 +86,7 @@ def _absorb(
         for j in range(n):
             if j >= i:
                 P[i, j] = left[i, j] + excess * (Ph[j] * inverse)
-    return y * y * inverse, s
+    return y, inverse, s
 
 
 @routine
@@ -107,11 +107,10 @@ def _try(bank: Bank, table: TrackTable, mode: Filter, present: int) -> None:
         while present >> reading:
             reading += trailing_zeros(present >> reading)
             read = measurement.z[reading] == measurement.z[reading]
-            own, s = _absorb(x, P, linear.lines[reading], linear.x, observed, read)
-            nis += own
-            variance *= s / where(
-                read, measurement.r[reading], 1.0
-            )  # r is common to the modes, and keeps this in range
+            y, inverse, s = _absorb(x, P, linear.lines[reading], linear.x, observed, read)
+            mode.scaled[reading], mode.precisions[reading] = y * inverse, inverse
+            nis += y * y * inverse
+            variance *= s / where(read, measurement.r[reading], 1.0)  # r is common to the modes: it keeps this in range
             reading += 1
         _copy(x, P, mode.x0, mode.P0)
         mode.trial_nis, mode.trial_spread, spread = nis, math.sqrt(variance), mode.P0
@@ -150,11 +149,30 @@ def _keep(mode: Filter, passed: Number) -> None:
 
 
 @inline
-def take_measurement(bank: Bank, table: TrackTable, present: int, lanes: int) -> Number:
-    """Update every mode by `table.measurement`, except in lanes where the least NIS of any mode exceeds `bank.gate`.
+def _mix_innovations(bank: Bank, table: TrackTable, present: int, is_folded: bool) -> None:
+    """Weighted by precision, so that a vague mode does not make the readings seem better than they are."""
+    for reading in range(READINGS):
+        if has(present, reading):
+            total, weight, least = every_lane(0.0), every_lane(0.0), every_lane(math.inf)
+            for m in range(len(bank.modes)):
+                mode, folded = bank.modes[m], bank.folded
+                scaled = every_lane(folded.scaled[reading, m]) if is_folded else mode.scaled[reading]
+                precision = every_lane(folded.precisions[reading, m]) if is_folded else mode.precisions[reading]
+                total, weight, nis = total + mode.mu * scaled, weight + mode.mu * precision, scaled * scaled / precision
+                least = where((mode.mu > 0.0) & (nis < least), nis, least)
+            bank.innovations[reading], bank.least[reading] = total / math.sqrt(weight), least
+            bank.shares[reading] = table.measurement.r[reading] * weight
 
-    Sets `bank.nis` to that least NIS, and returns sum mu_m NIS_m.
-    """
+
+@inline
+def last_lines(bank: Bank, lanes: int, lane: int) -> int:
+    """The lane of `table.linear.lines` that a trial leaves its last mode's in."""
+    return len(bank.modes) - 1 if _is_folded(bank, lanes) else lane
+
+
+@inline
+def try_measurement(bank: Bank, table: TrackTable, present: int, lanes: int) -> None:
+    """Try `table.measurement` in every mode. `bank.nis` is then the least NIS of any."""
     modes, folded, is_folded = bank.modes, bank.folded, _is_folded(bank, lanes)
     for attempt in range(2):
         bank.left_out = attempt
@@ -174,17 +192,23 @@ def take_measurement(bank: Bank, table: TrackTable, present: int, lanes: int) ->
         if bank.left_out or not anywhere(~is_sound & (bank.gate < math.inf)):
             break
         _leave_out(bank, table, present)
-    bank.nis = best = where(is_sound, best, math.inf)
-    passed = best <= bank.gate
+    bank.nis, bank.average = where(is_sound, best, math.inf), average
+    if table.judges:
+        _mix_innovations(bank, table, present, is_folded)
+
+
+@inline
+def keep_measurement(bank: Bank, lanes: int) -> None:
+    """Except in lanes where it failed `bank.gate`."""
+    modes, folded, is_folded, passed = bank.modes, bank.folded, _is_folded(bank, lanes), bank.nis <= bank.gate
     for m in range(len(modes)):
         mode = modes[m]
         mode.nis += where(passed, mode.trial_nis, 0.0)
         mode.density /= where(passed, mode.trial_spread, 1.0)
         if not is_folded:
             _keep(mode, passed)
-    if is_folded and best[0] <= bank.gate[0]:
+    if is_folded and bank.nis[0] <= bank.gate[0]:
         _copy(folded.x0, folded.P0, folded.x, folded.P)
-    return average
 
 
 @inline

@@ -35,6 +35,9 @@ def tally(table: TrackTable, job: Job, lane: int) -> None:
         fit.outliers += 1 - outcome.passed
         fit.recent_nis = fit.recent_nis * _MEMORY + nis
         fit.recent_readings = fit.recent_readings * _MEMORY + readings
+        if table.tunes:
+            fit.noise += (outcome.noise - fit.noise) * readings / fit.recent_readings
+            fit.agility += (outcome.agility - fit.agility) * readings / fit.recent_readings
         evidence = 0.375 * outcome.least - readings * math.log(2.0)  # log N(y; 0, 4 s) - log N(y; 0, s)
         fit.doubt = min(max(fit.doubt + (evidence if evidence < _MOST_STEP else _MOST_STEP), 0.0), 2.0 * _ALARM)
         flips = fit.doubt == 0.0 if fit.alarm else fit.doubt >= _ALARM

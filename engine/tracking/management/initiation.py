@@ -16,6 +16,8 @@ from kalmix.engine.stream.inbox import Batch, value_of
 from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.declarations.sensor import AXIS, FIX, NOTHING
 from kalmix.engine.tracking.geodesy import copy_frame, set_frame, vertical_at
+from kalmix.engine.tracking.management.reckoning import believed
+from kalmix.engine.tracking.management.tuning import apply_noise, learned_by
 from kalmix.engine.tracking.models.readings import (
     clear,
     has,
@@ -73,7 +75,7 @@ def _needs_vertical(inbox: Batch, node: Node, sensor: int) -> bool:
 
 
 @routine
-def _gather(table: TrackTable, inbox: Batch, index: int, window: int) -> bool:
+def _gather(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int) -> bool:
     """Put the window's measurements, newest first, in every lane. True if they depend on `solver.state.position`."""
     solver, now = table.solver, table.nodes[index].time
     solver.count, is_local = 0, False
@@ -87,6 +89,10 @@ def _gather(table: TrackTable, inbox: Batch, index: int, window: int) -> bool:
             measurement = solver.measurements[solver.count]
             clear(measurement)
             present = read_measurement(table, inbox, node, sensor, solver.state, measurement, 0)
+            if present and table.judges:
+                learned = learned_by(bank, table, table.states[solver.track])
+                apply_noise(table, learned, measurement, present * table.tunes, 0)
+                present = believed(table, learned, measurement, present, 0)
             if present:
                 solver.present[solver.count], solver.ages[solver.count] = present, now - node.time
                 solver.count += 1
@@ -329,7 +335,7 @@ def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int, 
     outcome, misfit = UNDETERMINED, 0.0
     for _ in range(1 + _CALMINGS):
         for _ in range(3):  # an altitude is along the vertical at the target, so it is read again at the solution
-            read_at, is_local = load(solver.state.position), _gather(table, inbox, index, window)
+            read_at, is_local = load(solver.state.position), _gather(bank, table, inbox, index, window)
             outcome, misfit = _search(bank, table)
             if not (is_local and length(subtract(load(solver.state.position), read_at)) > _SAME_VERTICAL):
                 break

@@ -7,7 +7,6 @@ mode allows. So rejection can never lock a target out.
 import math
 
 from kalmix.engine.compiled.jit import inline, routine
-from kalmix.engine.compiled.lanes import where
 from kalmix.engine.compiled.vectors import length, load, store, subtract
 from kalmix.engine.stream.inbox import Batch
 from kalmix.engine.tracking.bank import Bank
@@ -19,21 +18,13 @@ CONFIRMING_HITS = 3
 _STRIKES = 3  # outliers before a restart is tried; one fewer for a tentative track
 _GROWTH = 16  # a long window is solved again when one part in this many is new
 _CLEAN = 0xFF  # this many messages without an outlier end a spell of them
-_MOST_TOLERANCE = 100.0
-
-
-@inline
-def tolerate(state: State, nis: float) -> None:
-    """Follow the median NIS of a reading, which a minority of wild ones cannot move."""
-    factor = where(nis > 1.2 * state.tolerance, 1.1, 1.0 / 1.1)  # a branch here would be guessed wrong half the time
-    state.tolerance = min(max(state.tolerance * factor, 1.0), _MOST_TOLERANCE)
 
 
 @inline
 def begin_life(state: State, frame: Frame, hits: int) -> None:
     state.hits, state.born, state.fixed = hits, state.time, state.time
     state.misses = state.failures = state.wait = 0
-    state.tolerance, state.starts = 1.0, state.starts + 1
+    state.starts += 1
     copy_frame(frame, state.frame)
 
 

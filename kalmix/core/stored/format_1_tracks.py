@@ -21,7 +21,7 @@ _CODES = [
 _SIGMA = 32
 _SAME_CODE = {"range": "delay", "range_rate": "doppler"}
 _RENAMED = {"last_read": "read", "last_accepted": "fixed", "first_outlier": "doubted"}
-_AS_NAMED = "window", "hits", "failures", "time", "starts", "step", "misses", "wait", "born", "tolerance"
+_AS_NAMED = "window", "hits", "failures", "time", "starts", "step", "misses", "wait", "born"
 
 
 def quantities(sensor: Any, codes: list[int]) -> Iterator[str]:
@@ -148,6 +148,8 @@ def tracker(old: Snapshot, config: Any, slots: Indexes, states: NDArray[Any]) ->
         "sensors.has_keys": np.zeros(len(fit), np.int64),
         "sensors.left_out": np.zeros(len(fit), np.int64),
         "sensors.placed_at": np.full(len(fit), -np.inf),
+        **{f"sensors.{name}": np.zeros(len(fit)) for name in ("noise", "agility")},
+        "channels": text_column([]),
         "sensors.moves": old["sensor_moves"],
         **{f"sensors.{'cusum' if name == 'doubt' else name}": fit[name] for name in fit.dtype.names or ()},
         **under("scores.", _scores(old, list(config.transmitters)) if config.transmitters else {}),

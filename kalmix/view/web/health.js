@@ -21,8 +21,8 @@ function healthView(health, scores = {}) {
       ["Accepted", health.accepted], ["Estimates", health.estimates], ["Rejected", rejected.map(([reason, n]) => `${figure(n)} ${reason}`).join(", ") || 0],
     ]),
     table("Pipelines", ["Name", "Keys", "Lag"], health.pipelines.map((p) => [p.name, p.keys, seconds(p.lag)])),
-    table("Sensors", ["Pipeline", "Sensor", "State", "Messages", "Silent for", "Reduced χ²", "Left out", "Clock ahead by"],
-      health.sensors.map((s) => [s.pipeline, s.sensor || "any", el("b", { className: s.state }, s.state), s.messages, seconds(s.age), s.chi2, s.left_out, seconds(s.clock_offset)])),
+    table("Sensors", ["Pipeline", "Sensor", "State", "Messages", "Silent for", "Reduced χ²", "Learned sigma ×", "Manoeuvre noise ×", "Left out", "Clock ahead by"],
+      health.sensors.map((s) => [s.pipeline, s.sensor || "any", el("b", { className: s.state }, s.state), s.messages, seconds(s.age), s.chi2, s.noise, s.agility, s.left_out, seconds(s.clock_offset)])),
     table("Latest rejected messages", ["Reason", "Why", "From", "Message"],
       health.rejections.map((r) => [r.reason, r.detail, r.source, el("code", {}, r.message)]), "None."),
   ];
