@@ -115,4 +115,7 @@ def test_a_messages_own_sigma_or_covariance():
         (estimate,) = subject.feed({"key": key, "x": 10, "y": 20} | more)
         np.testing.assert_allclose(np.array(estimate["covariance"])[:2, :2], expected, atol=1e-6)
         np.testing.assert_allclose(state(estimate)[:2], [10, 20])
-    assert (subject.feed({"x": 0, "y": 0, "cov": [[1, 5], [5, 1]]}), subject.rejected) == ([], {"impossible_value": 1})
+    assert (subject.feed({"key": "c", "x": 0, "y": 0, "cov": [[1, 5], [5, 1]]}), subject.rejected) == (
+        [],
+        {"impossible_value": 1},
+    )
