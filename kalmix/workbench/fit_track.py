@@ -139,7 +139,8 @@ def fit(settings: dict[str, Any], table: Table, split: int, spread: Map) -> Valu
     modes = {name: mode.model_dump(exclude_defaults=True) for name, mode in config.all_modes().items()}
     values: Values = {}
     white: Values = {}  # the noises that are less than their sigmas; trials use them, and the config does not
-    likelihood = Likelihood(settings | {"modes": modes}, table)
+    # A filter that tunes itself would make up for each setting on trial, and so hide its effect.
+    likelihood = Likelihood(settings | {"modes": modes, "tuning": False}, table)
     known, given = slice(0, split), _settings(config, likelihood.has_several_senders)
     near = _Search(likelihood, known, given)
     starts = near.values(_rescale(near))
