@@ -65,6 +65,7 @@ class Reckoning(Struct):
     velocity: Array[float] = sized(2)  # as last reported
     velocity_variance: float
     reported: float  # when
+    miss: Array[float] = sized(2)  # of the last fix
     doubt: float
     distrusts: float
 

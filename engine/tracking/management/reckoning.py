@@ -12,7 +12,7 @@ from kalmix.engine.tracking.spec import VX, VY, X, Y
 from kalmix.engine.tracking.table import Learned, Measurement, State, TrackTable
 
 VELOCITY = 1 << VX | 1 << VY
-_USUAL_NIS, _MOST_NIS, _DISTRUST = 5.0, 14.0, 15.0  # a CUSUM, which two fixes that are far off take past its limit
+_USUAL_NIS, _MOST_NIS, _DISTRUST = 3.0, 14.0, 15.0  # a CUSUM, which three fixes that are far off take past its limit
 _TIMING, _SCALE = 0.3, 0.1  # seconds, and the share of its speed, by which a sound device may be off
 
 
@@ -51,9 +51,11 @@ def reckon(
     r = measurement.r[X, lane] + _TIMING**2 * speed2
     gain = own.variance / (own.variance + r) if own.variance else 1.0
     if own.variance:
-        nis = min(_MOST_NIS, (x * x + y * y) / (own.variance + r))
+        # A wrong velocity misses the same way each time. Noise, and a wild fix, miss one way and then the other.
+        nis = min(_MOST_NIS, (x * own.miss[0] + y * own.miss[1]) / (own.variance + r))
         own.doubt = min(max(own.doubt + nis - _USUAL_NIS, 0.0), 2.0 * _DISTRUST)
         own.distrusts = 1.0 if own.doubt > (0.0 if own.distrusts else _DISTRUST) else 0.0
+    own.miss[0], own.miss[1] = (x, y) if own.variance else (0.0, 0.0)
     own.offset[0], own.offset[1], own.variance = own.offset[0] + gain * x, own.offset[1] + gain * y, gain * r
 
 

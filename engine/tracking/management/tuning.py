@@ -22,7 +22,7 @@ _SIGNIFICANT = 16.0  # two standard errors of the learned variance's logarithm, 
 _LEAST_NOISE, _MOST_NOISE = 1e-3, 1e4  # of the declared variance
 _LEAST_IN_USE = 0.25  # the filter trusts a reading no further, since a device may repeat itself and then move
 _SWING_MEMORY, _SWING_ERRORS = 12.0, 1.5  # readings, and standard errors
-_LEAST_SHARE = 0.03  # of an innovation's variance; below it, a zigzag would pass for noise
+_LEAST_SHARE = 0.015  # of the declared variance in an innovation's; below it, a zigzag would pass for noise
 _AGILITY_RATE, _AGILITY_PULL, _LEAST_AGILITY, _MOST_AGILITY = 0.2, 0.015, 0.05, 10.0
 _SPARSE = 0.3  # where readings are far apart, a large innovation shows a manoeuvre as well as a lag does
 
@@ -88,7 +88,8 @@ def learn(bank: Bank, table: TrackTable, learned: Learned, sensor: int, present:
         channel.weight += share * share * (1.0 - channel.weight / _MEMORY)
         square = 0.5 * (y - channel.last) ** 2 if channel.last else y * y
         ratio *= 1.0 + share * _surprise(square / expected) / (channel.weight + _FIRST_WEIGHT)
-        ratio = max(ratio, _least_noise(channel, product * used / max(own, _LEAST_SHARE)))
+        declared = own / used
+        ratio = max(ratio, _least_noise(channel, product * declared / (declared * declared + _LEAST_SHARE**2)))
         channel.excess, channel.last = min(max(ratio, _LEAST_NOISE), _MOST_NOISE) - 1.0, 0.0 if is_wild else y
         total, count = total + used, count + 1
     if count == 0:
