@@ -25,13 +25,20 @@ def _count(bits: int) -> int:
     return count
 
 
+@inline
+def _learns(table: TrackTable, job: Job) -> bool:
+    """Not from the readings of a track's first time, which are solved together however many messages bring them."""
+    state = table.states[job.target]
+    return state.hits > 1 or state.time > state.born
+
+
 @routine
 def _as_learned(bank: Bank, table: TrackTable, job: Job, present: int, lane: int) -> int:
     state, measurement = table.states[job.target], table.measurement
     learned = learned_by(bank, table, state)
     if table.tunes:
         apply_noise(table, learned, measurement, present, lane)
-    if table.sensors[measurement.sensor].is_reckoned:
+    if table.sensors[measurement.sensor].is_reckoned and _learns(table, job):
         reckon(table, state, learned, measurement, present, lane)
     kept = believed(table, learned, measurement, present, lane)
     job.doubts += kept != present
@@ -76,7 +83,8 @@ def _note_outcome(bank: Bank, table: TrackTable, job: Job, lane: int) -> None:
         bank.average[lane],
         bank.nis[lane] <= bank.gate[lane],
     )
-    if table.tunes:  # its record is against the declared sigmas
+    outcome.noise = outcome.agility = 1.0
+    if table.tunes and _learns(table, job):  # its record is against the declared sigmas
         learned = learned_by(bank, table, table.states[job.target])
         outcome.noise, outcome.agility = learn(bank, table, learned, sensor, job.present, lane), 1.0 + learned.agility
         outcome.least, outcome.average = outcome.least * outcome.noise, outcome.average * outcome.noise
@@ -150,7 +158,7 @@ def measure(bank: Bank, table: TrackTable, inbox: Batch, lanes: int) -> None:
             job, passed = table.jobs[lane], bank.nis[lane] <= bank.gate[lane]
             job.accepted += _count(job.present) * passed
             job.outliers += job.present > 0 and not passed
-            if table.tunes and job.present and passed:
+            if table.tunes and job.present and passed and _learns(table, job):
                 learned, at = learned_by(bank, table, table.states[job.target]), update.last_lines(bank, lanes, lane)
                 note_geometry(bank, table, learned, job.next_sensor - 1, job.present, lane, at)
     update.close_update(bank, lanes)

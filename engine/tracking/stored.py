@@ -80,7 +80,7 @@ class ModeSet:
             kept = [at for at, name in enumerate(self.channels) if name in was]
             for name, field in _CHANNEL.items():
                 learned["channels"][field][:, kept] = stored[name][:, [was.index(self.channels[at]) for at in kept]]
-            learned["agility"] *= same and bool(self.channels)
+            learned["agility"] *= names == self.names and bool(self.channels)
             if not kept:
                 learned["persistent"] = 0
 

@@ -56,7 +56,7 @@ def assert_gaussian(estimate, x, P, tolerance):
 
 
 def coasted(mode, mean, sigma, times, **settings):
-    subject = tracker(modes={"only": mode}, initial=initial(mean, sigma), end_after=1e9, **settings)
+    subject = tracker(modes={"only": mode}, initial=initial(mean, sigma), coast_after=1e8, end_after=1e9, **settings)
     return [subject.feed({"time": time, "x": None})[-1] for time in times][-1]
 
 

@@ -211,7 +211,7 @@ def test_the_page_draws_sites_and_detections_where_they_are(name):
 def test_fit_finds_a_formula_sensors_sigma_and_a_modes_declared_setting(motion, setting):
     mode = with_motion(motion)["pipelines"]["p"]["modes"]["m"]
     messages, _ = simulated(tracker("formula", SENSOR_EXAMPLES["formula"], mode), 10, 60)
-    sensors = [own | {"sigma": {"turn": 0.3, "far": 12}} for own in SENSOR_EXAMPLES["formula"]]
+    sensors = [own | {"sigma": {"turn": 0.3, "far": 1.5}} for own in SENSOR_EXAMPLES["formula"]]
     wrong = tracker("formula", sensors, mode | {setting: 5 * mode[setting]})["pipelines"]["p"]
     found = fit_track.fit(wrong, Records(messages, True), 900, one_by_one)
     assert found["sensors", "s0", "sigma", "far"] == pytest.approx(4, rel=0.15)

@@ -20,7 +20,8 @@ def by_step(runs, steps, dt, **columns):
 
 
 @pytest.mark.parametrize("started", ["from its measurements", "from initial"])
-def test_nees_and_nis_are_inside_their_bounds(started):
+@pytest.mark.parametrize("tuning", [False, True])
+def test_nees_and_nis_are_inside_their_bounds(started, tuning):
     runs, steps, dt, q, rng = 400, 60, 2.0, 0.5, np.random.default_rng(0)
     root = np.linalg.cholesky(q * np.kron([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]], np.eye(2)))
     truth = [[8000, 9000, 50, -20] + rng.normal(size=(runs, 4)) * [50, 50, 10, 10]]
@@ -35,7 +36,9 @@ def test_nees_and_nis_are_inside_their_bounds(started):
     radar = {"model": "radar", "position": [0, 0], "sigma": {"range": 20, "azimuth": 0.2, "range_rate": 2}}
     initial = {"state": {"x": 8000, "y": 9000, "vx": 50, "vy": -20}, "sigma": {"x": 50, "y": 50, "vx": 10, "vy": 10}}
     modes = {name: CV | {"noise": q} for name in "abc"}
-    subject = tracker({"radar": radar}, modes=modes, **({"initial": initial} if started == "from initial" else {}))
+    subject = tracker(
+        {"radar": radar}, modes=modes, tuning=tuning, **({"initial": initial} if started == "from initial" else {})
+    )
     out = subject.feed_table(by_step(runs, steps, dt, **readings))
 
     errors = np.column_stack([out[name] for name in ("x", "y", "vx", "vy")]) - truth.reshape(-1, 4)
@@ -43,6 +46,7 @@ def test_nees_and_nis_are_inside_their_bounds(started):
     for figure, freedom in ((nees, 4), (3 * out["nis"].reshape(steps, runs), 3)):
         low, high = chi2.ppf([0.005, 0.995], runs * freedom)
         totals = np.nansum(figure[3:], axis=1)
+        low *= 0.95 if tuning else 1  # a filter that was already right can only be made more cautious
         assert np.mean((low < totals) & (totals < high)) > 0.93
 
 
