@@ -132,6 +132,7 @@ def new_table(spec: TrackSpec, columns: int, numbers: int, width: int, copies_st
         table[name] = getattr(life, name)
     table["height"], table["height_sigma"] = life.height
     table["wander"], table["gates"] = spec.agility, _GATES if spec.reject_outliers else _NO_GATE
+    table["reopens"] = spec.reject_outliers
     table["least_wander"] = min(mode.model.agility(mode.settings) for mode in spec.modes)
     if spec.earth != Earth.UNKNOWN:
         table["origin"] = frame_at(spec.origin)

@@ -108,7 +108,7 @@ def step(bank: Bank, table: TrackTable, inbox: Batch) -> None:
         if table.nodes[job.node].readings:
             state.read = job.time
             table.solver.track = job.target
-            if manage(bank, table, inbox, job, state):
+            if manage(bank, table, inbox, job, state, lane):
                 imm.begin_at(bank, lane, table.solver.best, table.solver.best_covariance)
                 job.accepted = job.outliers = job.doubts = 0
                 if table.learned_size:  # its frame may be another now

@@ -17,6 +17,7 @@ _STARTED = fields(
     *("misses", "born", "position", "velocity", "home"),
     *("strayed", "fixed_speed", "fixed_variance"),
     last_accepted="fixed",
+    site_distance="reach",
     first_outlier="doubted",
     frame_up="frame.up",
     frame_east="frame.east",

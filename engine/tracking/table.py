@@ -38,6 +38,7 @@ class State(history.State):
     strayed: Array[float] = sized(3)  # how far predictions have carried it since `fixed`
     fixed_speed: float  # its speed then
     fixed_variance: float  # and its position's, summed over the axes
+    reach: float  # from where it was last solved to its furthest site; 0 if one measurement fixed it
     frame: Frame
     home: Array[float] = sized(3)  # the vertical at the first fix
     numbers: Array[float] = sized(
@@ -225,6 +226,7 @@ class Solver(Struct):
     count: int
     seeds: int  # 1 where a measurement gives the position, and 0 where none bears on it
     wander: float  # the density of white acceleration on trial
+    reach: float  # from the best position to the furthest site, if there was a search
     prior: Array[float] = sized(_OBSERVED)
     weight: Array[float] = sized(_OBSERVED)  # the prior's inverse variances
     rivals: Matrix[float] = sized(SEEDS, 3)  # each seed's cost, x and y
@@ -284,4 +286,5 @@ class TrackTable(history.History, _Scratch):
     height_sigma: float
     wander: float  # white acceleration allowed for within a starting window, by the noisiest mode
     least_wander: float  # and by the calmest
+    reopens: int  # a track that grows too vague for its filter goes back to the solver
     max_keys: int

@@ -235,6 +235,7 @@ def _linear_reach(table: TrackTable) -> float:
         if newest == index and not math.isnan(solver.sites[index, 0]):
             reach = max(reach, length(subtract(load(solver.state.position), load(solver.sites[index]))))
             sensors += 1
+    solver.reach = reach
     has_moved = length(subtract(load(solver.sites[0]), load(solver.sites[solver.count - 1]))) > 0.0
     return reach * (_LINEAR_ALONE if sensors == 1 and has_moved else _LINEAR)
 
@@ -318,14 +319,27 @@ def _search(bank: Bank, table: TrackTable) -> tuple[int, float]:
 
 
 @routine
-def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int, calmest: float) -> tuple[int, float]:
+def _solve_at(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int, wander: float) -> tuple[int, float]:
+    """An altitude is along the vertical at the target, so it is read again at the solution."""
+    solver, outcome, misfit = table.solver, UNDETERMINED, 0.0
+    solver.wander = wander
+    for _ in range(3):
+        read_at, is_local = load(solver.state.position), _gather(bank, table, inbox, index, window)
+        outcome, misfit = _search(bank, table)
+        if not (is_local and length(subtract(load(solver.state.position), read_at)) > _SAME_VERTICAL):
+            break
+    return outcome, misfit
+
+
+@routine
+def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int, calms: bool) -> tuple[int, float]:
     """From `window` messages that end at a node, set `solver.best`, its covariance and `solver.state.frame`.
 
-    The target may manoeuvre as the noisiest mode does. If that leaves the position open, it is tried as a calmer one,
-    down to a density of `calmest`. Returns the outcome, and the chi-squared over its degrees of freedom.
+    The target may manoeuvre as the noisiest mode does. If that leaves the position open and it `calms`, calmer targets
+    are tried, down to the calmest mode. Returns the outcome, and the chi-squared over its degrees of freedom.
     """
-    solver = table.solver
-    solver.seeds, solver.wander = 0, table.wander
+    solver, wander = table.solver, table.wander
+    solver.seeds, solver.reach = 0, 0.0
     if table.earth == Earth.CARRIED:
         if not _centre_frame(table, inbox, index, window):
             return UNDETERMINED, 0.0
@@ -333,18 +347,10 @@ def solve(bank: Bank, table: TrackTable, inbox: Batch, index: int, window: int, 
         copy_frame(table.origin, solver.state.frame)
     store(solver.state.position, (0.0, 0.0, 0.0))
     outcome, misfit = UNDETERMINED, 0.0
-    for _ in range(1 + _CALMINGS):
-        for _ in range(3):  # an altitude is along the vertical at the target, so it is read again at the solution
-            read_at, is_local = load(solver.state.position), _gather(bank, table, inbox, index, window)
-            outcome, misfit = _search(bank, table)
-            if not (is_local and length(subtract(load(solver.state.position), read_at)) > _SAME_VERTICAL):
-                break
-        if (
-            outcome != UNDETERMINED
-            or solver.seeds <= 1
-            or solver.wander <= calmest
-            or solver.ages[solver.count - 1] == 0
-        ):
+    for _ in range(1 + _CALMINGS if calms else 1):
+        outcome, misfit = _solve_at(bank, table, inbox, index, window, wander)
+        is_timed = solver.seeds > 1 and solver.ages[solver.count - 1] > 0.0
+        if outcome != UNDETERMINED or not is_timed or wander <= table.least_wander:
             break
-        solver.wander = max(solver.wander * _CALMER, calmest)
+        wander = max(wander * _CALMER, table.least_wander)
     return outcome, misfit

@@ -60,6 +60,7 @@ class _Modes:
             "strayed": np.zeros((len(states), 3)),
             "fixed_speed": np.linalg.norm(states["velocity"], axis=-1),
             "fixed_variance": 3 * modes[..., first + 1].max(axis=-1),  # roughly, from x's
+            "site_distance": np.zeros(len(states)),
             "mode_probability": modes[..., 0],
             "mode_predicted": modes[..., 1:first],
             "mode_mean": modes[..., first + np.arange(n) + np.flatnonzero(i == j)],

@@ -42,10 +42,13 @@ def in_turn(quantity, d, speed, step, seed, count=60):
 
 @pytest.mark.parametrize("speed", [0, 0.3])
 @pytest.mark.parametrize(("quantity", "d"), [("range", 2), ("range", 3), ("rssi", 2), ("range_difference", 2)])
-def test_slow_beacons_in_turn_start_a_track(quantity, d, speed):
+def test_slow_beacons_in_turn_start_a_track_and_keep_it(quantity, d, speed):
     runs = [in_turn(quantity, d, speed, 1.5, seed) for seed in range(7)]
     assert max(estimates[0]["time"] for estimates, _ in runs) < 30
     assert np.median([nees(estimates[0], path[0, :2]) for estimates, path in runs]) < 6
+    misses = [np.linalg.norm(state(e)[:2] - p[:2]) for run in runs for e, p in zip(*run, strict=True)]
+    assert np.median(misses) < 2
+    assert np.median([e["covariance"][0][0] for estimates, _ in runs for e in estimates]) < 4**2  # it never runs away
 
 
 def sonar(noise=1e-5, **settings):
