@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import tarfile
+import tomllib
 from collections import defaultdict
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 
 from kalmix import Engine
+from kalmix.config.track import PRESETS
 from tests.stored.write import FOLDERS, MOSQUITTO, NATS, kalmix, through_daemon, through_engine, through_jetstream
 from tests.support import state, without_seq
 
@@ -35,8 +37,8 @@ class Release:
     def answer(self, name):
         return (self._answers / f"{name}.jsonl").read_bytes().splitlines()
 
-    def restored(self):
-        engine = Engine.from_file(self.config)
+    def restored(self, config=None):
+        engine = Engine(config) if config else Engine.from_file(self.config)
         with np.load(io.BytesIO(lzma.decompress((self.folder / "snapshot.npz.xz").read_bytes()))) as snapshot:
             assert engine.restore(snapshot) == {}
         return engine
@@ -68,12 +70,14 @@ def assert_holds(now, then):
 def assert_same_track(now, then):
     for name in ("time", "status", "alarms"):
         assert now.get(name) == then.get(name)
-    sigma, sigma_now = (np.sqrt(np.diag(each["covariance"])) for each in (then, now))
-    assert np.all(abs(state(now) - state(then)) < sigma / 2), (now, then)
-    assert np.all(abs(np.log2(sigma_now / sigma)) < 1), (now, then)
+    # Today's presets and self-tuning may answer otherwise, but not beyond what either answer allows.
+    sigmas = np.sqrt([np.diag(each["covariance"]) for each in (then, now)])
+    reach, axes = 2 * sigmas.max(axis=0), sigmas.shape[1] // 2
+    assert np.all(abs(state(now) - state(then)) < reach), (now, then)
+    assert np.all(abs(np.log2(sigmas[1] / sigmas[0]))[:axes] < 2), (now, then)
     if "lat" in then:
         apart = np.array([now["lat"] - then["lat"], (now["lon"] - then["lon"]) * np.cos(np.radians(then["lat"]))])
-        assert np.all(abs(apart) * 111_200 < sigma[1::-1] / 2)
+        assert np.all(abs(apart) * 111_200 < reach[1::-1])
 
 
 def assert_same_beliefs(lines, released, tracks=slice(None)):
@@ -106,6 +110,22 @@ def test_a_python_snapshot_goes_on(release):
     engine = release.restored()
     assert_goes_on(release, "snapshot", *through_engine(engine, release.next_messages))
     assert engine.rejected == {"duplicate": 2}
+
+
+def test_tracks_go_on_closely_under_the_released_presets(release, monkeypatch):
+    for name, preset in tomllib.loads((release.folder / "presets.toml").read_text()).items():
+        monkeypatch.setitem(PRESETS, name, PRESETS[name] | preset)
+    config = tomllib.loads(release.config.read_text())
+    for pipeline in config["pipelines"].values():
+        pipeline |= {"tuning": False} if pipeline["kind"] == "track" else {}
+    now = by_key(through_engine(release.restored(config), release.next_messages)[0])
+    tracks = {key: own for key, own in by_key(release.answer("snapshot")).items() if "covariance" in own[0]}
+    for key, answers in tracks.items():
+        for new, old in zip(now[key], answers, strict=True):
+            sigma = np.sqrt(np.diag(old["covariance"]))
+            assert np.all(abs(state(new) - state(old)) < sigma / 20), (new, old)
+            assert np.sqrt(np.diag(new["covariance"])) == pytest.approx(sigma, rel=0.05), (new, old)
+    assert tracks
 
 
 @pytest.mark.skipif(not MOSQUITTO, reason="Mosquitto is not installed")

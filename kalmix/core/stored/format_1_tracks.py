@@ -22,6 +22,13 @@ _SIGMA = 32
 _SAME_CODE = {"range": "delay", "range_rate": "doppler"}
 _RENAMED = {"last_read": "read", "last_accepted": "fixed", "first_outlier": "doubted"}
 _AS_NAMED = "window", "hits", "failures", "time", "starts", "step", "misses", "wait", "born"
+_LEARNED = {  # nothing was, so these have no rows; by their number of axes
+    1: ["agility", "measurements"]
+    + [f"reckoning.{name}" for name in ("variance", "time", "velocity_variance", "reported", "doubt", "distrusts")],
+    2: [f"reckoning.{name}" for name in ("offset", "velocity", "miss")]
+    + [f"channels.{name}" for name in ("excess", "weight", "last", "swing", "swing_square", "measured")],
+    3: ["geometry", "persistent_geometry"],
+}
 
 
 def quantities(sensor: Any, codes: list[int]) -> Iterator[str]:
@@ -61,6 +68,7 @@ class _Modes:
             "fixed_speed": np.linalg.norm(states["velocity"], axis=-1),
             "fixed_variance": 3 * modes[..., first + 1].max(axis=-1),  # roughly, from x's
             "site_distance": np.zeros(len(states)),
+            **{f"learned.{name}": np.zeros((0,) * axes) for axes, names in _LEARNED.items() for name in names},
             "mode_probability": modes[..., 0],
             "mode_predicted": modes[..., 1:first],
             "mode_mean": modes[..., first + np.arange(n) + np.flatnonzero(i == j)],
