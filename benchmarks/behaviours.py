@@ -30,16 +30,19 @@ class Sensor(NamedTuple):
     interval: float
     sigma: float
     velocity_sigma: float | None = None
+    declared: float | None = None  # the sigma that the preset is given: ADS-B and AIS are often better than stated
 
     def __str__(self):
-        return f"{self.interval:g} s, {self.sigma:g} m" + (
-            f", {self.velocity_sigma:g} m/s" if self.velocity_sigma else ""
+        velocity = f", {self.velocity_sigma:g} m/s" if self.velocity_sigma else ""
+        return f"{self.interval:g} s, {self.sigma:g} m{velocity}" + (
+            f" said to be {self.declared}" if self.declared else ""
         )
 
 
 BEHAVIOURS = {
     "aircraft": {
         "airliner": Behaviour((200, 250), 0.4, 240, (0.7, 1.5), (10, 70), 0.7, 60),
+        "fast jet": Behaviour((180, 280), 2, 150, (2, 6), (20, 120), 1, 30),
         "approach": Behaviour((80, 130), 0.7, 70, (1.5, 3), (30, 180), 1, 30),
         "circuits": Behaviour((35, 55), 0.7, 40, (3, 6), (80, 100), 1, 15),
         "survey": Behaviour((70, 110), 0.8, 12, (1, 4), (60, 300), 1.5, 15),
@@ -56,6 +59,7 @@ BEHAVIOURS = {
         "town": Behaviour((6, 15), 1.5, 18, (10, 25), (45, 100), 0.3, 8, 0.35, 25),
         "stop and go": Behaviour((2, 10), 1.2, 8, (1, 4), (5, 20), 0.2, 5, 0.6, 12),
         "country road": Behaviour((15, 25), 1, 12, (3, 9), (15, 70), 0.3, 8),
+        "hard driving": Behaviour((8, 28), 5, 30, (10, 20), (20, 90), 0.3, 4, 0.2, 10),
         "motorway": Behaviour((26, 35), 0.5, 45, (0.5, 2), (5, 35), 0.3, 10),
     },
     "vessel": {
@@ -74,10 +78,24 @@ BEHAVIOURS = {
     },
 }
 SENSORS = {
-    "aircraft": [Sensor(1, 10), Sensor(1, 100), Sensor(5, 30), Sensor(5, 150), Sensor(2, 15, 1)],
+    "aircraft": [
+        Sensor(1, 10),
+        Sensor(1, 100),
+        Sensor(5, 30),
+        Sensor(5, 150),
+        Sensor(2, 15, 1),
+        Sensor(10, 10, declared=50),
+    ],
     "drone": [Sensor(0.2, 0.5), Sensor(0.2, 5), Sensor(1, 2), Sensor(2, 15), Sensor(1, 2, 0.2)],
     "vehicle": [Sensor(0.2, 0.5), Sensor(1, 4), Sensor(1, 20), Sensor(10, 8), Sensor(1, 4, 0.3)],
-    "vessel": [Sensor(2.5, 5), Sensor(2.5, 30), Sensor(10, 5), Sensor(60, 10), Sensor(10, 5, 0.15)],
+    "vessel": [
+        Sensor(2.5, 5),
+        Sensor(2.5, 30),
+        Sensor(10, 5),
+        Sensor(60, 10),
+        Sensor(10, 5, 0.15),
+        Sensor(10, 2, declared=10),
+    ],
     "pedestrian": [Sensor(0.1, 0.15), Sensor(0.5, 1), Sensor(1, 4), Sensor(5, 8), Sensor(1, 4, 0.3)],
 }
 BEHAVIOURS["any"] = {
@@ -89,7 +107,8 @@ SENSORS["any"] = [Sensor(0.2, 0.5), Sensor(1, 4), Sensor(1, 30), Sensor(10, 10),
 
 def _plan(behaviour, until, rng):
     """The time, speed and heading at each change. It begins long before 0, so a track starts at any point of it."""
-    time = -rng.uniform(3, 6) * (behaviour.leg + behaviour.stop)
+    stop = min(behaviour.stop, until / 2)  # a filter tuned on targets that never leave would need no motion at all
+    time = -rng.uniform(3, 6) * (behaviour.leg + stop)
     knots = [(time, rng.uniform(*behaviour.speed), rng.uniform(0, 360))]
 
     def go(seconds, speed=None, turn=0.0):
@@ -103,7 +122,7 @@ def _plan(behaviour, until, rng):
         go(rng.gamma(2, behaviour.leg / 2))
         if rng.random() < behaviour.stops:
             reach(0.0)
-            go(rng.gamma(2, behaviour.stop / 2))
+            go(rng.gamma(2, stop / 2))
         else:
             turn = rng.uniform(*behaviour.turn)
             go(turn / rng.uniform(*behaviour.turn_rate), turn=turn * rng.choice((-1, 1)))

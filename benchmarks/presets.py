@@ -25,7 +25,8 @@ _CHI_SQUARED_95 = 5.991
 def errors(target, sensor, runs, **settings):
     """For each run: the RMSE of position and of velocity, and how often the 95% ellipse holds the truth."""
     readings, truth = (np.concatenate(part, axis=1) for part in zip(*runs, strict=True))
-    sigma = {"x": sensor.sigma, "y": sensor.sigma}
+    is_reference = "modes" in settings
+    sigma = dict.fromkeys("xy", sensor.declared if sensor.declared and not is_reference else sensor.sigma)
     sigma |= dict.fromkeys(("vx", "vy"), sensor.velocity_sigma) if sensor.velocity_sigma else {}
     pipeline = {"kind": "track", "sensors": {"only": {"model": "position", "sigma": sigma}}, **settings}
     pipeline |= {} if target == "any" else {"target": target}

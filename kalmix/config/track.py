@@ -23,6 +23,7 @@ from kalmix.engine.tracking.spec import MOST_STATES, RANGE
 
 PRESETS: dict[str, dict[str, Any]] = tomllib.loads(resources.files("kalmix").joinpath("presets.toml").read_text())
 _MOST_MODES = 12
+_MAIN_MODES = 3  # of a preset; a `transition` of this size leaves out its fourth
 _GROUPS = list(dict.fromkeys(group for model in MOTIONS.values() for group in model.states))
 
 
@@ -86,8 +87,14 @@ class TrackPipeline(PipelineBase):
         """The config's own, or else the preset's. On a line, nothing turns."""
         if self.modes is not None:
             return self.modes
-        straighten = {"model": "constant_velocity", "turn_noise": None} if self.dimensions == 1 else {}
-        return {name: Mode.model_validate(mode | straighten) for name, mode in self.preset["modes"].items()}
+        modes = self.preset["modes"]
+        if self.transition and len(self.transition.matrix) == _MAIN_MODES:
+            modes = dict(list(modes.items())[:_MAIN_MODES])
+        straight = {"model": "constant_velocity", "turn_noise": None}
+        return {
+            name: Mode.model_validate(mode | straight if MOTIONS[mode["model"]].dimensions > self.dimensions else mode)
+            for name, mode in modes.items()
+        }
 
     def field_names(self) -> tuple[str, ...]:
         own = (

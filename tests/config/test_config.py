@@ -69,3 +69,18 @@ def test_each_preset_follows_a_target_at_its_speed_limit(target):
     estimates = feed_all(subject, [{"time": t, "x": speed * t, "y": 0} for t in range(20)])
     assert estimates[-1]["vx"] == pytest.approx(speed, rel=0.01)
     assert not any(estimate["outlier"] for estimate in estimates)
+
+
+@pytest.mark.parametrize("target", [name for name in PRESETS if name != "any"])
+@pytest.mark.parametrize("dimensions", [1, 2])
+def test_a_transition_of_three_rows_covers_the_first_three_modes_of_a_preset(target, dimensions):
+    sensors = {"s": {"model": "position", "sigma": {"x": 1}}}
+    transition = {"interval": 1, "matrix": [[0.8, 0.1, 0.1]] * 3}
+    (config,) = tracker(sensors, target=target, dimensions=dimensions, transition=transition).config.pipelines.values()
+    assert list(config.all_modes()) == list(PRESETS[target]["modes"])[:3]
+
+
+def test_on_a_line_a_preset_turns_no_more_but_still_stands_still():
+    subject = tracker({"s": {"model": "position", "sigma": {"x": 1}}}, target="vehicle", dimensions=1)
+    models = [mode.model for mode in next(iter(subject.config.pipelines.values())).all_modes().values()]
+    assert models == ["constant_velocity"] * 3 + ["stationary"]

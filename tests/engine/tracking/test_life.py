@@ -22,7 +22,7 @@ def aircraft(sensors=None, **settings):
 def test_an_outlier_gives_the_prediction_flagged():
     wild, empty = fixes(range(12)), fixes(range(12))
     wild[8]["y"], empty[8] = 5000.0, {"time": NOW + 8, "key": "k"}
-    ours, predicted = feed_all(aircraft(), wild), feed_all(aircraft(), empty)
+    ours, predicted = (feed_all(aircraft(tuning=False), each) for each in (wild, empty))  # tuning notes a wild reading
     assert [estimate["outlier"] for estimate in ours] == [t == 8 for t in range(12)]
     np.testing.assert_allclose([state(e) for e in ours], [state(e) for e in predicted], atol=1e-9)
 
