@@ -150,7 +150,14 @@ def _keep(mode: Filter, passed: Number) -> None:
 
 @inline
 def _mix_innovations(bank: Bank, table: TrackTable, present: int, is_folded: bool) -> None:
-    """Weighted by precision, so that a vague mode does not make the readings seem better than they are."""
+    """Weighted by how well each mode fits, or a manoeuvre would pass for noise in the quiet modes. Weighted by
+    precision too, or a vague mode would make the readings seem better than they are.
+    """
+    fit = every_lane(1e-300)
+    for m in range(len(bank.modes)):
+        mode = bank.modes[m]
+        mode.weight = mode.mu * decay(0.5 * (bank.nis - mode.trial_nis)) / mode.trial_spread
+        fit += mode.weight
     for reading in range(READINGS):
         if has(present, reading):
             total, weight, least = every_lane(0.0), every_lane(0.0), every_lane(math.inf)
@@ -158,10 +165,14 @@ def _mix_innovations(bank: Bank, table: TrackTable, present: int, is_folded: boo
                 mode, folded = bank.modes[m], bank.folded
                 scaled = every_lane(folded.scaled[reading, m]) if is_folded else mode.scaled[reading]
                 precision = every_lane(folded.precisions[reading, m]) if is_folded else mode.precisions[reading]
-                total, weight, nis = total + mode.mu * scaled, weight + mode.mu * precision, scaled * scaled / precision
+                total, weight, nis = (
+                    total + mode.weight * scaled,
+                    weight + mode.weight * precision,
+                    scaled * scaled / precision,
+                )
                 least = where((mode.mu > 0.0) & (nis < least), nis, least)
-            bank.innovations[reading], bank.least[reading] = total / math.sqrt(weight), least
-            bank.shares[reading] = table.measurement.r[reading] * weight
+            bank.innovations[reading], bank.least[reading] = total / math.sqrt(weight * fit), least
+            bank.shares[reading] = table.measurement.r[reading] * weight / fit
 
 
 @inline
