@@ -36,10 +36,10 @@ def _learns(table: TrackTable, job: Job) -> bool:
 def _as_learned(bank: Bank, table: TrackTable, job: Job, present: int, lane: int) -> int:
     state, measurement = table.states[job.target], table.measurement
     learned = learned_by(bank, table, state)
-    if table.tunes:
-        apply_noise(table, learned, measurement, present, lane)
     if table.sensors[measurement.sensor].is_reckoned and _learns(table, job):
         reckon(table, state, learned, measurement, present, lane)
+    if table.tunes:  # only now, since a track that follows a wrong velocity learns that its fixes are noisy
+        apply_noise(table, learned, measurement, present, lane)
     kept = believed(table, learned, measurement, present, lane)
     job.doubts += kept != present
     return kept

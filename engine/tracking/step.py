@@ -111,8 +111,11 @@ def step(bank: Bank, table: TrackTable, inbox: Batch) -> None:
             if manage(bank, table, inbox, job, state, lane):
                 imm.begin_at(bank, lane, table.solver.best, table.solver.best_covariance)
                 job.accepted = job.outliers = job.doubts = 0
-                if table.learned_size:  # its frame may be another now
-                    learned_by(bank, table, state).reckoning.variance = 0.0
+                for axis in range(2 if d > 1 and table.learned_size and table.earth == Earth.CARRIED else 0):
+                    # Its frame is another now, so dead reckoning goes on from the new position.
+                    learned_by(bank, table, state).reckoning.offset[axis] = (
+                        table.solver.best[axis] - state.position[axis]
+                    )
         elif state.window:  # an empty message still takes a place in the window
             state.window = min(state.window + 1, WINDOW if state.hits else LONG_WINDOW)
             state.misses = state.misses << 1 & (1 << WINDOW) - 1

@@ -145,7 +145,7 @@ def test_a_second_daemon_is_refused(tmp_path):
 def test_limits_leave_what_recovery_and_replay_need(tmp_path, limit, pause):
     config, messages, live = f"{scenario.CONFIG}[journal]\nfsync = false\n{limit}", scenario.stream(16_000, 4, 0), []
     for life in range(8):
-        live += run(config, tmp_path, messages[2000 * life : 2000 * (life + 1)], life * pause)
+        live += run(config, tmp_path, messages[2000 * life : 2000 * (life + 1)], 1.8e9 + life * pause)
     assert live == scenario.uninterrupted(parsed(config), messages)[1]
     lines, said = replayed(config, tmp_path)
     assert "pruned" in said and len(lines) < len(live) and lines == live[len(live) - len(lines) :]

@@ -150,13 +150,23 @@ def _keep(mode: Filter, passed: Number) -> None:
 
 @inline
 def _mix_innovations(bank: Bank, table: TrackTable, present: int, is_folded: bool) -> None:
-    """Weighted by how well each mode fits, or a manoeuvre would pass for noise in the quiet modes. Weighted by
-    precision too, or a vague mode would make the readings seem better than they are.
+    """The modes are weighted by the root of this measurement's likelihood, and by precision.
+
+    With none of the likelihood, a manoeuvre would pass for noise in the quiet modes; with all of it, noise would pass
+    for a manoeuvre. Without precision, a vague mode would make the readings seem better than they are.
     """
-    fit = every_lane(1e-300)
+    fit, best = every_lane(1e-300), every_lane(math.inf)
+    for m in range(len(bank.modes)):  # over the whole message so far, as if its sensors had come one by one
+        nis = bank.modes[m].nis + 0.5 * bank.modes[m].trial_nis
+        best = where((bank.modes[m].mu > 0.0) & (nis < best), nis, best)
     for m in range(len(bank.modes)):
         mode = bank.modes[m]
-        mode.weight = mode.mu * decay(0.5 * (bank.nis - mode.trial_nis)) / mode.trial_spread
+        mode.weight = (
+            mode.mu
+            * mode.density
+            * decay(0.5 * (best - mode.nis - 0.5 * mode.trial_nis))
+            / math.sqrt(mode.trial_spread)
+        )
         fit += mode.weight
     for reading in range(READINGS):
         if has(present, reading):

@@ -81,7 +81,8 @@ def test_gpx_tracks_are_keys_and_waypoints_are_not_fixes():
 def test_each_ready_config_tracks_its_sample(name, key, speed):
     subject = Engine.from_file(ROOT / "configs" / f"{name.partition('.')[0]}.toml")
     last = json.loads(replayed(subject, name, (SAMPLES / name).read_bytes())[-1])
-    assert (last["key"], last["speed"], last["status"]) == (key, pytest.approx(speed, rel=0.01), "confirmed")
+    # At walking pace, a little of the `stationary` mode remains.
+    assert (last["key"], last["speed"], last["status"]) == (key, pytest.approx(speed, rel=0.01, abs=0.03), "confirmed")
     assert 0 < last["time"] - NOON < 100
 
 
