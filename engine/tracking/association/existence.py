@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.spatial import cKDTree
 
 from kalmix.engine.stream.estimator import Floats
-from kalmix.engine.tracking.association import tracklets
+from kalmix.engine.tracking.association import ghosts
 from kalmix.engine.tracking.association.assignment import jointly, nearest_neighbour
 from kalmix.engine.tracking.association.gating import GatedScan, gate_scan, within_reach
 from kalmix.engine.tracking.association.ids import among
@@ -35,7 +35,6 @@ _SPOKEN_FOR = 0.05  # a detection that is this likely to be some track's starts 
 _COMPANION = 10.0  # times the reading's variance, for the same test
 _PROVEN_HITS = 20.0  # by which a track has earned its whole `lost_after`
 _PRECEDENCE = 1e4  # the most by which a track's record counts for it in an assignment
-_PROBATION = 8.0  # revisits that such a track must last to be confirmed
 
 
 def patience(posterior: Posterior, spec: TrackSpec) -> float:
@@ -63,25 +62,6 @@ def coincide(
     return near
 
 
-def _support(tracks: Tracks, posterior: Posterior, time: float) -> Floats:
-    """How many sensors have seen each track lately."""
-    return np.asarray(
-        (time - tracks["seen_at"] <= 3.5 * np.nan_to_num(posterior.revisits[:, 1], nan=np.inf)).sum(axis=1)
-    )
-
-
-def _could_be_ghosts(tracks: Tracks, posterior: Posterior, time: float, spec: TrackSpec) -> NDArray[np.bool_]:
-    """As many ranges as dimensions always meet somewhere, whether or not they are of one target."""
-    return np.asarray(_support(tracks, posterior, time) <= spec.dimensions)
-
-
-def _oddity(tracks: Forecast, spec: TrackSpec) -> Floats:
-    """Chi-squared of height and climb against the usual. A ghost takes whatever values make its ranges meet."""
-    (usual, sigma), (height, climb) = spec.life.height, tracks.mean[:, 2::3].T
-    climbing = climb**2 / (tracks.covariance[:, 5, 5] + (spec.life.max_climb / 5) ** 2)
-    return np.asarray((height - usual) ** 2 / (tracks.covariance[:, 2, 2] + sigma**2) + climbing)
-
-
 def _associate(
     workspace: Workspace,
     spec: TrackSpec,
@@ -101,15 +81,8 @@ def _associate(
     exists = tracks["odds"] / (1 + tracks["odds"])
     claims = ratios * (exists / (1 - exists * detectable))[owners]
     if not seen.sight.fixes and len(owners):
-        # A ghost lives on real targets' detections. So a track that could be one may not have a detection that fits a
-        # track with a better record.
-        doubtful = _could_be_ghosts(tracks, posterior, scan.time, spec)
-        rank = np.lexsort((tracks["hits"], tracks["proof"], ~doubtful)).argsort()[owners]
-        best = np.zeros(len(seen.values), rank.dtype)
-        np.maximum.at(best, seen.detections, rank * (ratios > 1))
-        allowed = ~doubtful[owners] | (rank >= best[seen.detections])
+        allowed = ghosts.allowed(spec, posterior, scan, seen, tracks, ratios)
         ratios, claims = ratios * allowed, claims * allowed + 1e-300
-        tracks["proof"] += ~doubtful
     if spec.association == "gnn" or seen.sight.fixes:
         standing = np.where(
             tracks["confirmed"], 2 * _PRECEDENCE, np.clip(tracks["odds"] / tracks["first_odds"], 1, _PRECEDENCE)
@@ -176,17 +149,8 @@ def _survivors(
     earned = np.maximum(patience(posterior, spec) * np.minimum(tracks["hits"] / _PROVEN_HITS, 1), 2.5 * revisit)
     keep &= silent <= np.where(tracks["confirmed"], np.minimum(earned, patience(posterior, spec)), 3.5 * revisit)
     if not seen.sight.fixes:
-        support, age = _support(tracks, posterior, scan.time), scan.time - tracks["born"]
-        unexcused = tracks["in_view"].sum(axis=1) > support  # a sensor that should see it does not
-        ready &= (support > spec.dimensions) | (age >= _PROBATION * revisit * np.where(unexcused, 4, 1))
-        keep &= (tracks["confirmed"] > 0) | (support >= min(spec.dimensions, 2 + (spec.dimensions > 2)))
-        keep &= scan.time - np.sort(tracks["seen_at"])[:, -min(2, len(posterior.chains))] <= 2 * patience(
-            posterior, spec
-        )
-        if spec.dimensions == 3 and len(unproven := np.flatnonzero(keep & (tracks["proof"] == 0))):
-            oddity = _oddity(workspace.forecast(states[unproven], scan.time), spec)
-            ready[unproven] &= oddity < 4
-            keep[unproven] &= oddity < 12
+        real, possible = ghosts.judge(workspace, spec, posterior, scan, states, tracks, patience(posterior, spec))
+        ready, keep = ready & real, keep & possible
     rivals = np.flatnonzero(keep & (tracks["hits"] > 1.5))
     if len(rivals) > 1:
         now = workspace.forecast(states[rivals], scan.time)
@@ -254,16 +218,7 @@ def advance(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: S
         started = (born["hits"] > 0) & within_reach(settings, scan.place, born["position"][:, : spec.dimensions])
         new, born = new[started], born[started]
     else:
-        solid = tracks["proof"] > 0
-        free = np.flatnonzero(np.bincount(seen.detections, chances * solid[seen.tracks], count) < 0.5)
-        chains[sensor] = tracklets.extend(
-            chains[sensor], time, clutter.scans, seen.values[free], seen.z[free], seen.r[free], seen.sight, spec
-        )
-        chains = [
-            own[time - own[:, tracklets.TIME] <= 3.5 * np.nan_to_num(revisit)]
-            for own, revisit in zip(chains, revisits[:, 1], strict=True)
-        ]
-        born, seen_by, chains = tracklets.match(workspace, chains, sensor, time, spec, seen.sight.needed)
+        born, seen_by, chains = ghosts.start(workspace, spec, posterior, scan, seen, states, tracks, chances, kept)
         new = _newborn(tracks, len(born), scan, 0.1, seen_by)
 
     unowned = ~shadowed & ~among(owners, tracks["id"][tracks["confirmed"] > 0])
