@@ -33,13 +33,15 @@ class Clutter:
     def blind_rate(self) -> float:
         return self.slowest if self.rates >= _RATES else 0.0
 
-    def after_seeing(self, z: Floats, rates: Floats) -> Clutter:
+    def after_seeing(self, z: Floats, rates: Floats, share: float = 1.0) -> Clutter:
         low, high = self.low, self.high
         if len(z):
             low, high = np.fmin(low, np.fmin.reduce(z)), np.fmax(high, np.fmax.reduce(z))
         rates = np.abs(rates[~np.isnan(rates)])
         slowest = float(rates.min(initial=self.slowest))
-        return replace(self, scans=self.scans + 1, low=low, high=high, rates=self.rates + len(rates), slowest=slowest)
+        return replace(
+            self, scans=self.scans + share, low=low, high=high, rates=self.rates + len(rates), slowest=slowest
+        )
 
     def with_points(self, places: Floats, owners: Floats, confirmed: Floats) -> Clutter:
         """Add this scan's, and drop those whose tracks have proved real."""

@@ -118,6 +118,9 @@ def _associate(
     likeliest = np.argsort(shares, kind="stable")
     likeliest = likeliest[shares[likeliest] > 0.01]
     tracks["nis"][owners[likeliest]] = (seen.nis / (~np.isnan(seen.z)).sum(axis=1)[seen.detections])[likeliest]
+    tracks["detection"] = -1
+    taken = likeliest[shares[likeliest] > 1 - hit[owners[likeliest]]]
+    tracks["detection"][owners[taken]] = seen.index[seen.detections[taken]]
     return workspace.blend(states, 1 - hit, seen.states, owners, shares), shares
 
 
@@ -125,6 +128,7 @@ def _newborn(like: Tracks, count: int, scan: Scan, odds: Any, seen_by: NDArray[n
     tracks = np.zeros(count, like.dtype)
     tracks["odds"] = tracks["first_odds"] = odds
     tracks["id"], tracks["hits"], tracks["nis"] = scan.serial * 2**14 + np.arange(count), 1, np.nan
+    tracks["detection"] = -1
     tracks["born"] = tracks["hit_at"] = scan.time
     tracks["visible"], tracks["seen_at"] = np.where(seen_by, 1.0, 0.8), np.where(seen_by, scan.time, -np.inf)
     return tracks
@@ -193,13 +197,18 @@ def advance(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: S
     tracks["odds"] *= stays / (1 + tracks["odds"] * (1 - stays))
     settings = replace(settings, blind_rate=settings.blind_rate or posterior.clutter[sensor].blind_rate)
     seen = gate_scan(workspace, settings, scan, forecast)
-    count, clutter = len(seen.values), posterior.clutter[sensor].after_seeing(seen.in_sigmas, seen.z[:, RANGE_RATE])
+    count, clutter = (
+        len(seen.values),
+        posterior.clutter[sensor].after_seeing(seen.in_sigmas, seen.z[:, RANGE_RATE], scan.share),
+    )
     shadowed = np.bincount(seen.detections, (tracks["confirmed"][seen.tracks] > 0) & (seen.nis < _SHADOW), count) > 0
     density, even = np.ones(0), 0.0
     if count:
         density, even = clutter.density(
             seen.in_sigmas, seen.sight.axes, tracks["id"], count - int(shadowed.sum()), settings.clutter
         )
+        if scan.ratios is not None:  # for tracks and births alike
+            density = density / scan.ratios[seen.index]
     states, shares = _associate(workspace, spec, posterior, scan, seen, forecast.states, tracks, density)
     kept = _survivors(workspace, spec, posterior, scan, seen, states, tracks)
 
@@ -214,6 +223,7 @@ def advance(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: S
         born, _ = workspace.start(seen.values[free], sensor, np.full(len(free), time), np.ones(len(free), np.intp))
         odds = np.minimum(_BIRTHS * even / density[free], 1.0)
         new = _newborn(tracks, len(free), scan, odds, np.arange(len(chains)) == sensor)
+        new["detection"] = seen.index[free]
         owners[free] = np.where(owners[free] < 0, new["id"], owners[free])
         started = (born["hits"] > 0) & within_reach(settings, scan.place, born["position"][:, : spec.dimensions])
         new, born = new[started], born[started]

@@ -24,6 +24,7 @@ class Candidate(Struct):
     born: float
     hit_at: float
     nis: float  # of its likeliest detection in the last scan, if it had one
+    detection: int  # the row of the last scan's `values` that it most probably took or was born of, or -1. Not stored
     visible: Array[float] = sized("sensors")  # the chance that each sensor can see it just now
     seen_at: Array[float] = sized("sensors")
     in_view: Array[float] = sized("sensors")  # by its reach and blind band, at its last scan
@@ -39,6 +40,10 @@ class Scan:
     template: Floats  # the message, with a placeholder for each reading
     place: Floats  # of the sensor
     absorbed: Floats  # the tracks that keyed ones took over as it came
+    # A rotating sensor's message is set against only the tracks near its beam, as an ordinary scan. But it covers only
+    # this share of a turn, by which whatever is learned or forgotten "a scan" must go.
+    share: float = 1.0
+    ratios: Floats | None = None  # of each detection: its strength's density for targets over that for clutter
 
 
 @dataclass(frozen=True)
