@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from kalmix.engine.compiled.jit import inline, kernel
 from kalmix.engine.stream.estimates import Estimates
-from kalmix.engine.stream.estimator import TIME, Choice, Floats, Layout, Shape
+from kalmix.engine.stream.estimator import TIME, Choice, Floats, Layout, Shape, Whole
 
 type Bytes = NDArray[np.uint8]
 type Ints = NDArray[np.int64]
@@ -77,7 +77,7 @@ def _splice(
                 chosen = step + 1 + int(numbers[row, column])
                 at = _copy(out, at, pieces, steps[chosen, 0], steps[chosen, 1])
             elif column >= 0:
-                at = _copy(out, at, digits, starts[column], starts[column + 1] - 1)
+                at = _copy(out, at, digits, starts[column], starts[column + 1] - 1 - steps[step, 5])
             elif column == _SEQ:
                 stop = _end_of_number(seqs, seq_at)
                 at, seq_at = _copy(out, at, seqs, seq_at, stop), stop + 1
@@ -125,6 +125,7 @@ class _Template:
                     continue
                 options = part.options if isinstance(part, Choice) else ()
                 self._add(text, (part.column if isinstance(part, Choice) else part) - TIME, len(options))
+                self._steps[-1][5] = len(".0") * isinstance(part, Whole)
                 for option in options:
                     self._add(orjson.dumps(option), _NOTHING)
                 text = b""
@@ -136,7 +137,7 @@ class _Template:
         self.longest = len(self._pieces) + _LONGEST_NUMBER * len(self._steps)
 
     def _add(self, text: bytes, column: int, options: int = 0) -> None:
-        self._steps.append([len(self._pieces), len(self._pieces) + len(text), column, options, 0])
+        self._steps.append([len(self._pieces), len(self._pieces) + len(text), column, options, 0, 0])
         self._pieces += text
 
 

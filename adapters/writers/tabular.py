@@ -10,7 +10,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from kalmix.engine.stream.estimates import Estimates
-from kalmix.engine.stream.estimator import TIME, Choice, Layout, leaves
+from kalmix.engine.stream.estimator import TIME, Choice, Layout, Whole, leaves
 
 _GROUP_ROWS = 1 << 16
 _FORMULA = r"^([=+\-@\t\r\n＝＋－＠])"  # noqa: RUF001 - spreadsheets take the wide forms too
@@ -30,6 +30,7 @@ def _schema(layouts: Mapping[str, Layout]) -> Any:
     for layout in layouts.values():
         for path, leaf in _columns(layout):
             fields[path] = pa.float64() if isinstance(leaf, int) else pa.scalar(leaf.options[0]).type
+            fields[path] = pa.int64() if isinstance(leaf, Whole) else fields[path]
     return pa.schema(fields)
 
 

@@ -24,6 +24,10 @@ class Choice:
     options: tuple[str | bool, ...]
 
 
+class Whole(int):
+    """A column that holds a whole number, which is written with no point."""
+
+
 type Shape = int | Choice | list[Shape] | Mapping[str, Shape]
 type Layout = Mapping[str, Shape]  # an estimate's fields, with a column at each leaf. A field that is NaN is left out
 

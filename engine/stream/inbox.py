@@ -129,7 +129,7 @@ class Inbox:
         memory["guess_time_unit"], memory["needs_time"] = guess_time_unit, needs_time
         self.count, self.keeper = 0, keeper
         memory.bind("timekeeper", keeper.memory.whole.reshape(1))
-        self.scans: dict[int, Floats] = {}  # by row
+        self.scans: dict[int, Floats] = {}  # by row: each detection's values, then its age in seconds and its strength
         self._sensors, self.is_context = sensors, np.ones(columns, bool)
         self.is_context[[field.column for fields in sensors for field in fields if field.is_reading]] = False
         # Most feeds never say where their sensors are. Context at the end of a sensor's fields rests until it is used.

@@ -6,7 +6,7 @@ from itertools import count
 from kalmix.engine.compiled.jit import inline, routine
 from kalmix.engine.compiled.struct import Array
 from kalmix.engine.compiled.vectors import cross, dot, load
-from kalmix.engine.stream.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Layout, Shape
+from kalmix.engine.stream.estimator import FIRST_COLUMN, ROW, SLOT, TIME, Choice, Layout, Shape, Whole
 from kalmix.engine.stream.history import NONE
 from kalmix.engine.tracking.bank import Bank
 from kalmix.engine.tracking.geodesy import lat_lon, locate, place, set_frame
@@ -32,7 +32,14 @@ def track_layout(spec: TrackSpec) -> tuple[Layout, int]:
         layout |= {name: next(column) for name in ("lat", "lon", "speed", "course", "alt")[: 2 + spec.dimensions]}
     layout |= {"status": Choice(STATUS, STATUSES), "outlier": Choice(OUTLIER, (False, True)), "nis": NIS}
     layout["surprise"] = SURPRISE
-    return layout, next(column)
+    width = next(column) + 2
+    layout["existence"], layout["detection"] = association_columns(width)
+    return layout, width
+
+
+def association_columns(width: int) -> tuple[int, Whole]:
+    """Of `existence` and `detection`. They come last, and `report` leaves them alone."""
+    return width - 2, Whole(width - 1)
 
 
 @inline

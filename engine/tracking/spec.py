@@ -79,6 +79,7 @@ class Sensor:
     clutter: float | None  # false detections a scan; None to learn it
     blind_rate: float  # the range rate below which it sees nothing
     snr: tuple[float, float] | None  # a ratio, and the range at which it holds, where noise follows the waveform
+    rotation: float | None = None  # seconds a turn
 
     @property
     def is_geodetic(self) -> bool:

@@ -19,7 +19,7 @@ from kalmix.engine.switching import Switching
 from kalmix.engine.tracking import driver
 from kalmix.engine.tracking.assembly import TABLE, learned_dtype, new_bank, new_table
 from kalmix.engine.tracking.management.consistency import MISFIT_COLUMNS
-from kalmix.engine.tracking.report import STATUS, track_layout
+from kalmix.engine.tracking.report import STATUS, association_columns, track_layout
 from kalmix.engine.tracking.spec import ENDED, TrackSpec
 from kalmix.engine.tracking.stored import ModeSet
 from kalmix.engine.tracking.waveforms import Scheduler
@@ -82,7 +82,7 @@ class Tracker:
             self.layout, self.width = {**self.layout, **self._scheduler.layout}, self.width + self._scheduler.width
         self._scans: Scanner | None = None
         self._ended: list[int] = []  # the slots of unlabelled tracks, since `vacant` was last called
-        self._slots = self._slot_room = 0
+        self._slots = self._slot_room = self._blanked = 0
         self._room, self._kernel = -1, Direct(driver.advance)
 
     def workspace(self) -> Workspace:
@@ -179,7 +179,10 @@ class Tracker:
         reserve_history(table, messages)
         table.reserve("dropped", dropped + self._slot_room + messages, dropped)
         # Every track may coast and end; so may each message's, and it may end the track before it.
-        table.reserve("estimates", 2 * self._slot_room + 4 * messages)
+        estimates = table.reserve("estimates", 2 * self._slot_room + 4 * messages)
+        if not np.isnan(estimates[-1, self._own_width - 1]) or len(estimates) != self._blanked:
+            estimates[:, association_columns(self._own_width)] = np.nan  # a keyed track has neither
+            self._blanked = len(estimates)
 
     def vacant(self, slots: list[int]) -> list[int]:
         table = self._table

@@ -197,6 +197,17 @@ class Workspace:
     def expect(self, sensor: int, template: Floats, tracks: Forecast) -> tuple[Floats, Floats]:
         return self.linearise(sensor, template, tracks)[:2]
 
+    def glance(self, sensor: int, template: Floats, states: States, time: float) -> tuple[Floats, Floats, Floats]:
+        """Far cheaper than a forecast: readings and positions by dead reckoning, and a generous sigma of position."""
+        d, size, numbers, dt = self.dimensions, self.spec.observed, states["numbers"], time - states["time"]
+        mu, x = numbers[:, self._mu], numbers[:, self._x[:, :size]]
+        mean, positions = np.einsum("tm,tmi->ti", mu, x), np.zeros((len(states), 3))
+        variances = numbers[:, self._P[:, self._i == self._j][:, : 2 * d]] + (x - mean[:, None])[..., : 2 * d] ** 2
+        sigmas = np.sqrt(np.einsum("tm,tmki->tk", mu, variances.reshape(*mu.shape, 2, d)))
+        positions[:, :d] = mean[:, :d] = mean[:, :d] + mean[:, d : 2 * d] * dt[:, None]
+        spread = sigmas[:, 0] + np.abs(dt) * (sigmas[:, 1] + np.sqrt(self.spec.agility * np.abs(dt)))
+        return self._linearise(sensor, template, mean, np.zeros((len(mean), size, size)))[0], positions, spread
+
     def sight(self, sensor: int, template: Floats, site: Floats) -> Sight:
         """It is worked out again only when the sensor's messages or its place change."""
         key, size = template.tobytes() + site.tobytes(), self.spec.observed

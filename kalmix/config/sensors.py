@@ -13,7 +13,7 @@ from kalmix.config.section import EntryError, Number, Positive, Section, require
 from kalmix.engine.tracking.declarations import DEGREE
 from kalmix.engine.tracking.declarations.sensor import SensorModel
 from kalmix.engine.tracking.models.measurement import SENSORS, formula
-from kalmix.engine.tracking.spec import MOST_OWN, RANGE_RATE
+from kalmix.engine.tracking.spec import AZIMUTH, MOST_OWN, RANGE_RATE
 
 _Units = dict[str, Literal["rad", "deg"]]
 
@@ -39,6 +39,7 @@ class TrackSensor(with_settings(SensorBase, SENSORS)):  # type: ignore[misc]
     detection_probability: float = Field(0.9, ge=0.05, lt=1)
     clutter: Positive | None = None
     blind_band: Positive | None = None
+    rotation: Positive | None = None
     bias: dict[str, Metres] = Field(default_factory=dict)
     measures: dict[str, str] = Field(default_factory=dict, max_length=formula.MOST_MEASURES)
     constants: dict[str, Number] = Field(default_factory=dict, max_length=MOST_OWN - formula.MOST_INPUTS)
@@ -107,6 +108,9 @@ class TrackSensor(with_settings(SensorBase, SENSORS)):  # type: ignore[misc]
             raise EntryError(
                 f"{entry}.max_range", f"a {self.model} sensor does not say how far its target is; remove it"
             )
+        has_bearing = self.reads(AZIMUTH) or (self.model == "position" and {"x", "y"} <= self.sigma.keys())
+        if self.rotation and not has_bearing:
+            raise EntryError(f"{entry}.rotation", "needs a sensor that measures `azimuth`, or `x` and `y`")
         if self.blind_band and not self.reads(RANGE_RATE):
             raise EntryError(f"{entry}.blind_band", "needs a sensor that measures `doppler` or `range_rate`")
 

@@ -53,6 +53,7 @@ class TrackPipeline(PipelineBase):
         *dict.fromkeys(f"sigma_{name}" for model in SENSORS.values() for name in model.sigmas()),
         "covariance",
         "waveform",
+        "strength",
     )
     explanations: ClassVar = {
         "incomplete": "it lacks `lat` or `lon`, its `waveform`, one of a formula's `inputs`, or its moving sensor's"

@@ -13,7 +13,7 @@ from typing import Any
 
 from kalmix.adapters.tables import Record
 from kalmix.core.pipeline import Pipeline
-from kalmix.engine.stream.estimator import SLOT, TIME, Choice, Floats, Shape, leaves
+from kalmix.engine.stream.estimator import SLOT, TIME, Choice, Floats, Shape, Whole, leaves
 from kalmix.engine.stream.inbox import ANY_SENSOR, KEYED, UNKNOWN
 from kalmix.intake.cells import DAY, NumberReader, Reader, TimeReader, goes_back
 from kalmix.intake.keys import DEFAULT_KEY, how_keyless
@@ -35,6 +35,8 @@ class _Form:
 
 def _expression(shape: Shape) -> str:
     """Names go in by `repr`, so they stay text."""
+    if isinstance(shape, Whole):
+        return f"int(row[{shape}])"
     if isinstance(shape, int):
         return f"row[{shape}]"
     if isinstance(shape, Choice):

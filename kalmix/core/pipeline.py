@@ -23,7 +23,7 @@ from kalmix.intake.cells import DAY, as_text, goes_back
 from kalmix.intake.ids import MessageIds
 from kalmix.intake.keys import DEFAULT_KEY, Keys, Sensors, as_key
 from kalmix.intake.plan import Column
-from kalmix.intake.scans import holds_a_scan, read_scans
+from kalmix.intake.scans import holds_a_scan, read_scans, with_latest_times
 from kalmix.intake.view import View
 from kalmix.kinds import build
 from kalmix.kinds.decisions import decisions_for
@@ -105,6 +105,9 @@ class Pipeline:
             sensors = self._sensors_of(table, None) if sensors is None else sensors
             if (own := _read(table, columns[name])) is not None:
                 times = np.where((sensors == index) | ((sensors == ANY_SENSOR) & np.isnan(times)), own, times)
+        if self.kind.takes_scans and np.isinf(times).any():
+            sensors = self._sensors_of(table, None) if sensors is None else sensors
+            return with_latest_times(self.plan, table, sensors, times)
         return times
 
     def _texts(self, table: View, field: str, sensors: NDArray[np.int64]) -> Cells | None:

@@ -68,9 +68,16 @@ class Plan:
         }
         self.columns = list(dict.fromkeys(column for columns in self.sources.values() for column in columns))
         self.times = {sensor: column_for(config, "time", sensor, TimeReader()) for sensor in [None, *quantities]}
+        # A formula sensor may have a quantity of its own by this name.
+        self.strengths = {
+            sensor: column_for(config, "strength", sensor, NumberReader())
+            for sensor, own in quantities.items()
+            if "strength" in config.quantities and all(quantity.name != "strength" for quantity in own)
+        }
         envelope = (config.source(field, sensor)[0] for field in ENVELOPE for sensor in self.times)
         dates = (column.date for column in self.times.values() if column.date)
-        self.names = Names([*envelope, *dates, *(column.name for column in self.columns), *config.when, "pipeline"])
+        read = (column.name for column in (*self.columns, *self.strengths.values()))
+        self.names = Names([*envelope, *dates, *read, *config.when, "pipeline"])
         claims = Counter(name for columns in self.sources.values() for name in {column.name for column in columns})
         index = {column: at for at, column in enumerate(self.columns)}
         fields = [

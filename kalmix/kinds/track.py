@@ -41,7 +41,7 @@ class TrackKind(Kind):
         names = [key if scan is None else None for key, scan in zip(keys[own["slot"]], scans, strict=True)]
 
         def drawn(most: int) -> list[dict[str, Any]]:
-            parts = [own["values"][at : at + 1] if scan is None else scan[:most] for at, scan in enumerate(scans)]
+            parts = [own["values"][at : at + 1] if scan is None else scan[:most, :-2] for at, scan in enumerate(scans)]
             found: list[tuple[int, dict[str, Any]]] = []
             for sensor, (name, drawing) in enumerate(self._drawings.items()):
                 if heard := np.flatnonzero((own["sensor"] <= sensor) & (sensor < own["sensor_stop"])).tolist():

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kalmix.engine.stream.estimates import Estimates
-from kalmix.engine.tracking.report import SURPRISE
+from kalmix.engine.tracking.report import SURPRISE, association_columns
 from kalmix.engine.tracking.smoother import smooth
 from kalmix.engine.tracking.tracker import Tracker
 from kalmix.engine.tracking.workspace import States
@@ -40,5 +40,5 @@ class TrackSmoothing(Smoothing):
         workspace = self._tracker.workspace()
         rows, earliest = smooth(workspace, states[live], keys, later)
         self._carried |= {key: earliest[number].tobytes() for key, number in numbers.items() if key in older}
-        figures = slice(SURPRISE + 1, int(workspace.table["width"]))  # the rest speak of the message, and stay
+        figures = slice(SURPRISE + 1, association_columns(int(workspace.table["width"]))[0])  # the rest stay
         block.numbers[live, figures] = rows[:, figures]

@@ -154,6 +154,7 @@ def _sensor(
         sensor.clutter,
         (sensor.blind_band or 0.0) * scales.get("doppler", 1.0),
         library[1] if library else None,
+        sensor.rotation,
     )
 
 

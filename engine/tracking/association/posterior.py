@@ -1,6 +1,6 @@
 """All that is believed about the unlabelled targets. It is never changed, so an earlier one is a checkpoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,9 @@ class Scan:
     # this share of a turn, by which whatever is learned or forgotten "a scan" must go.
     share: float = 1.0
     ratios: Floats | None = None  # of each detection: its strength's density for targets over that for clutter
+    plots: Floats = field(
+        default_factory=lambda: np.zeros((0, 3))
+    )  # each one's index in the message, time and strength
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from kalmix.engine.stream.estimator import Floats, Slots
 from kalmix.engine.stream.inbox import Inbox
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.tracking.association import existence
+from kalmix.engine.tracking.association.beam import TIME
 from kalmix.engine.tracking.association.fusion import share_out
 from kalmix.engine.tracking.association.posterior import Scan
 from kalmix.engine.tracking.association.unlabelled import Unlabelled
 from kalmix.engine.tracking.spec import Earth, TrackSpec
-from kalmix.engine.tracking.workspace import Workspace
+from kalmix.engine.tracking.workspace import Indexes, Workspace
 
 
 class Scanner:
@@ -35,17 +37,18 @@ class Scanner:
         order = started[np.lexsort(states["position"][started].T)]
         return slots[order], states[order]
 
-    def _give(self, message: Any, sensor: int, slots: Any, values: Floats) -> Floats:
+    def _give(self, message: Any, sensor: int, slots: Any, values: Floats, times: Floats) -> Floats:
         own = self._aside.open(len(slots))
         own[:] = message
         own["slot"], own["sensor"], own["values"], own["is_scan"] = slots, sensor, values, False
+        own["time"] = times
         self._aside.screen()
         return self._feed(self._aside).copy()
 
     def take(self, message: Any, values: Floats, keys: Slots) -> list[Floats]:
         """The estimates. Sets the message's reason if it is rejected."""
         unlabelled, time, found = self.unlabelled, float(message["time"]), []
-        digest = float(zlib.crc32(values.tobytes()))
+        digest = float(zlib.crc32(values[:, :-2].tobytes()))
         reason = Reason.INCOMPLETE if self._spec.earth == Earth.CARRIED else Reason.ACCEPTED
         if reason == Reason.ACCEPTED and unlabelled.is_late(time) and not message["rewinds"]:
             reason, message["disordered"] = Reason.LATE, True
@@ -66,18 +69,41 @@ class Scanner:
                 found.append(unlabelled.forget_all())
         return found
 
+    def _parts(self, sensor: int, time: float, times: Floats) -> Iterator[tuple[Indexes, float]]:
+        """The detections of each half turn, in which no target is seen twice, and the time by which they were in."""
+        rotation = self._spec.sensors[sensor].rotation
+        rows = np.flatnonzero(time - times <= self._spec.life.lost_after + (rotation or 0.0))
+        halves = (time - times[rows]) // (rotation / 2 if rotation else math.inf)
+        for half in np.unique(halves[halves > 0])[::-1]:
+            own = rows[halves == half]
+            yield own, max(float(times[own].max()), self.unlabelled.earliest)
+        yield rows[halves == 0], time
+
     def _associate(self, message: Any, values: Floats, digest: float, keys: Slots) -> Iterator[Floats]:
         unlabelled, time, template = self.unlabelled, float(message["time"]), message["values"].copy()
+        plots, values = np.column_stack([np.arange(len(values)), time - values[:, -2], values[:, -1]]), values[:, :-2]
         values = np.where(np.isnan(values) & self._aside.is_context, template, values)
         for sensor in range(message["sensor"], message["sensor_stop"]):
-            unlabelled.serial += 1
-            place = self._table.tables["sensors"]["place"][sensor, :3].copy()
-            scan = Scan(time, sensor, unlabelled.serial, digest, values, template, place, np.zeros(0))
-            slots, keyed = self._keyed()
-            if len(slots):
-                scan, owners, taken = share_out(unlabelled.workspace, self._spec, unlabelled.posterior, scan, keyed)
-                yield self._give(message, sensor, slots[owners], values[taken])
-            yield unlabelled.take(scan, keys)
+            for rows, until in self._parts(sensor, time, plots[:, TIME]):
+                unlabelled.serial += 1
+                place = self._table.tables["sensors"]["place"][sensor, :3].copy()
+                scan = Scan(
+                    until,
+                    sensor,
+                    unlabelled.serial,
+                    digest,
+                    values[rows],
+                    template,
+                    place,
+                    np.zeros(0),
+                    plots=plots[rows],
+                )
+                slots, keyed = self._keyed()
+                if len(slots):
+                    scan, owners, taken = share_out(unlabelled.workspace, self._spec, unlabelled.posterior, scan, keyed)
+                    scan = replace(scan, plots=np.delete(plots[rows], taken, axis=0))
+                    yield self._give(message, sensor, slots[owners], values[rows[taken]], plots[rows[taken], TIME])
+                yield unlabelled.take(scan, keys)
         self._table["wake_at"] = self._aside.keeper.clock["elapsed"] + self._patience()
 
     def _patience(self) -> float:

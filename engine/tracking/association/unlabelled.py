@@ -8,12 +8,14 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from kalmix.engine.stream.estimator import SLOT, Floats, Slots, Snapshot
-from kalmix.engine.stream.stored import Indexes, Rewiring, part, positions, under
-from kalmix.engine.tracking.association import existence
+from kalmix.engine.stream.stored import Indexes, Rewiring, part, positions, runs, under
+from kalmix.engine.tracking.association import existence, sensing
+from kalmix.engine.tracking.association.beam import INDEX
 from kalmix.engine.tracking.association.ids import among
 from kalmix.engine.tracking.association.posterior import Posterior, Scan
+from kalmix.engine.tracking.association.sensing import Sensing, restore_sensings, store_sensings
 from kalmix.engine.tracking.association.stored import restore_posteriors, restore_scans, store_posteriors, store_scans
-from kalmix.engine.tracking.report import NIS, STATUS
+from kalmix.engine.tracking.report import NIS, STATUS, association_columns
 from kalmix.engine.tracking.spec import COASTING, CONFIRMED, ENDED, TrackSpec
 from kalmix.engine.tracking.stored import ModeSet
 from kalmix.engine.tracking.workspace import Workspace
@@ -26,6 +28,7 @@ class Unlabelled:
         self.workspace, self._spec, self._columns = workspace, spec, columns
         self._empty = Posterior.empty(workspace.state_dtype, len(spec.sensors), columns)
         self._posteriors: list[Posterior] = [self._empty]  # the one before the scans, then the one after each
+        self._sensings = [Sensing.empty(len(spec.sensors))]  # one for each posterior
         self._scans: list[Scan] = []
         self.serial = self._named = 0
         # The published tracks, in order of id: id, slot and status; and the state that each was last seen in.
@@ -36,44 +39,53 @@ class Unlabelled:
         return self._posteriors[-1]
 
     @property
+    def earliest(self) -> float:
+        """The time before which no scan can be put."""
+        return self._posteriors[0].time
+
+    @property
     def slots(self) -> set[int]:
         return set(self._shown[:, 1].astype(int).tolist())
 
     def is_late(self, time: float) -> bool:
-        return self.posterior.time - time > self._spec.lateness or time < self._posteriors[0].time
+        return self.posterior.time - time > self._spec.lateness or time < self.earliest
 
     def is_repeat(self, time: float, sensor: int, digest: float) -> bool:
         return any((scan.time, scan.sensor, scan.digest) == (time, sensor, digest) for scan in self._scans)
 
     def take(self, scan: Scan, keys: Slots) -> Floats:
         """If it raises, nothing has changed."""
-        before = self._scans.copy(), self._posteriors.copy()
+        before = self._scans.copy(), self._posteriors.copy(), self._sensings.copy()
         try:
-            return self._publish(self._insert(scan), keys)
+            return self._publish(*self._insert(scan), keys, scan.time < self.posterior.time)
         except Exception:
-            self._scans, self._posteriors = before
+            self._scans, self._posteriors, self._sensings = before
             raise
 
-    def _insert(self, scan: Scan) -> Floats:
-        """Returns the ids of the tracks that it updated."""
+    def _insert(self, scan: Scan) -> tuple[Floats, Floats]:
+        """Returns the ids of the tracks that it updated, in order, and the index in the message of what each took."""
         at = bisect_right([earlier.time for earlier in self._scans], scan.time)
         self._scans.insert(at, scan)
-        del self._posteriors[at + 1 :]
-        changed = np.zeros(0)
+        del self._posteriors[at + 1 :], self._sensings[at + 1 :]
+        changed = taken = np.zeros(0)
         for later in self._scans[at:]:
-            self._posteriors.append(existence.advance(self.workspace, self._spec, self.posterior, later))
+            posterior, sensed = sensing.advance(self.workspace, self._spec, self.posterior, self._sensings[-1], later)
+            self._posteriors.append(posterior)
+            self._sensings.append(sensed)
             if not math.isfinite(self.posterior.states["numbers"].sum() + self.posterior.tracks["odds"].sum()):
                 raise FloatingPointError("a track is no longer finite")
             if later is scan:
-                changed = self.posterior.tracks["id"][~np.isnan(self.posterior.tracks["nis"])]
+                own = posterior.tracks[~np.isnan(posterior.tracks["nis"]) | (posterior.tracks["detection"] >= 0)]
+                own = own[np.argsort(own["id"])]
+                changed, taken = own["id"], np.append(scan.plots[:, INDEX], np.nan)[own["detection"]]
         while self._scans[0].time < self.posterior.time - self._spec.lateness or len(self._scans) > _MOST_SCANS:
-            del self._scans[0], self._posteriors[0]
-        return changed
+            del self._scans[0], self._posteriors[0], self._sensings[0]
+        return changed, taken
 
     def forget_all(self) -> Floats:
         """The tracks, and what was learned of the sensors."""
         ended = self.end(None)
-        self._posteriors = [self._empty]
+        self._posteriors, self._sensings = [self._empty], [Sensing.empty(len(self._spec.sensors))]
         return ended
 
     def end(self, keys: Slots | None, slot: int | None = None, silent_for: float = 0.0) -> Floats:
@@ -84,8 +96,10 @@ class Unlabelled:
             keep = ~among(posterior.tracks["id"], self._shown[self._shown[:, 1] == slot, 0])
         kept = replace(posterior, states=posterior.states[keep], tracks=posterior.tracks[keep])
         self._posteriors, self._scans = [replace(kept, time=posterior.time + silent_for)], []
-        ended = self._publish(np.zeros(0), keys)
+        self._sensings = self._sensings[-1:]
+        ended = self._publish(np.zeros(0), np.zeros(0), keys)
         if slot is None:
+            self._sensings = [replace(Sensing.empty(len(self._spec.sensors)), samples=self._sensings[0].samples)]
             self._posteriors = [replace(self._empty, clutter=posterior.clutter)]
         return ended
 
@@ -99,7 +113,7 @@ class Unlabelled:
         same = existence.coincide(old, np.arange(len(old)), new, nearest, 0.0, widen=2.0)
         return dict(zip(fresh[nearest[same]].tolist(), lost[same].tolist(), strict=True))
 
-    def _publish(self, changed: Floats, keys: Slots | None) -> Floats:
+    def _publish(self, changed: Floats, taken: Floats, keys: Slots | None, is_late: bool = False) -> Floats:
         posterior, before = self.posterior, self._shown
         chosen = np.flatnonzero((posterior.tracks["confirmed"] > 0) | among(posterior.tracks["id"], before[:, 0]))
         chosen = chosen[np.argsort(posterior.tracks["id"][chosen])]
@@ -114,11 +128,20 @@ class Unlabelled:
             shown[index, 1] = before[heirs[index], 1] if index in heirs else keys[f"track-{self._named}"]  # type: ignore[index]
         silent = posterior.time - tracks["hit_at"] > existence.patience(posterior, self._spec) / 3
         status = np.where(silent, COASTING, CONFIRMED)
-        news = (status != shown[:, 2]) | among(tracks["id"], changed)
+        updated = among(tracks["id"], changed)
+        news = (status != shown[:, 2]) | updated
+        # An estimate is of its detection's own time, unless that is late and the track has been said to coast since.
+        is_past = (shown[:, 2] == COASTING) & is_late
+        times = np.where(updated & ~is_past, states["time"], posterior.time)[news]
         shown[:, 2] = status
 
-        rows = self.workspace.forecast(np.concatenate([self._shown_states[~stays], states[news]]), posterior.time).rows
         gone = np.count_nonzero(~stays)
+        times = np.concatenate([np.full(gone, posterior.time), times])
+        rows = self.workspace.forecast(np.concatenate([self._shown_states[~stays], states[news]]), times).rows
+        chance, detection = association_columns(int(self.workspace.table["width"]))
+        rows[:, [chance, detection]], odds = np.nan, tracks["odds"][news]
+        rows[gone:, chance] = odds / (1 + odds)
+        rows[gone + np.flatnonzero(updated[news]), detection] = taken[np.searchsorted(changed, tracks["id"][updated])]
         rows[:, SLOT] = np.concatenate([before[~stays, 1], shown[news, 1]])
         rows[:gone, STATUS], rows[gone:, STATUS], rows[gone:, NIS] = ENDED, status[news], tracks["nis"][news]
         self._shown, self._shown_states = shown, states
@@ -133,6 +156,8 @@ class Unlabelled:
             "shown.coasting": self._shown[:, 2] == COASTING,
             **under("shown.states.", modes.store(self._shown_states.copy())),
             **under("scans.", store_scans(self._scans, self._columns)),
+            "scans.plots": np.concatenate([np.zeros((0, 3)), *(scan.plots for scan in self._scans)]),
+            **under("sensing.", store_sensings(self._sensings)),
             **under("posteriors.", store_posteriors(self._posteriors, modes)),
         }
 
@@ -149,4 +174,8 @@ class Unlabelled:
         self._posteriors = restore_posteriors(
             part("posteriors.", stored), self._empty, states("posteriors.states."), rewiring
         )
-        self._scans = [] if rewiring.columns is None else restore_scans(part("scans.", stored), rewiring)
+        if rewiring.columns is not None:
+            scans = restore_scans(part("scans.", stored), rewiring)
+            plots = runs(stored["scans.plots"], stored["scans.detections"])
+            self._scans = [replace(scan, plots=own) for scan, own in zip(scans, plots, strict=True)]
+            self._sensings = restore_sensings(part("sensing.", stored), len(self._spec.sensors))

@@ -88,6 +88,9 @@ def _scans(scans: list[Snapshot], columns: int) -> Snapshot:
         "place": new["place"].reshape(-1, 3),
         "detections": _lengths([scan["values"] for scan in scans]),
         "values": np.concatenate([np.zeros((0, columns)), *(scan["values"] for scan in scans)]),
+        "plots": np.array(
+            [(index, float(scan["time"]), np.nan) for scan in scans for index in range(len(scan["values"]))]
+        ).reshape(-1, 3),
         "absorptions": _lengths([scan["absorbed"] for scan in scans]),
         "absorbed": np.concatenate([np.zeros(0), *(scan["absorbed"] for scan in scans)]),
     }
@@ -124,7 +127,11 @@ def _scenes(scenes: list[Snapshot], modes: _Modes) -> Snapshot:
 
 def _unlabelled(old: Snapshot, modes: _Modes, slots: Indexes, columns: int) -> Snapshot:
     (serial, named, scans), shown = old["counts"].tolist(), old["shown"]
+    sensors = (scans + 1) * len(old["scene 0 revisits"])
     return {
+        "sensing.beams": np.tile([np.nan, np.nan, 0.0], (sensors, 1)),
+        "sensing.samples": np.zeros(sensors, np.int64),
+        "sensing.strengths": np.zeros((0, 2)),
         "serial": np.array(serial),
         "named": np.array(named),
         "shown.id": shown[:, 0],
