@@ -208,13 +208,18 @@ class Workspace:
         spread = sigmas[:, 0] + np.abs(dt) * (sigmas[:, 1] + np.sqrt(self.spec.agility * np.abs(dt)))
         return self._linearise(sensor, template, mean, np.zeros((len(mean), size, size)))[0], positions, spread
 
+    def read_at(self, sensor: int, template: Floats, means: Floats) -> tuple[Floats, Floats]:
+        """The readings of targets that have exactly these positions and velocities, and their gradients."""
+        size = self.spec.observed
+        mean = np.tile(self.bank["start_x"][:size], (len(means), 1))
+        mean[:, : len(self._axes)] = means
+        return self._linearise(sensor, template, mean, np.zeros((len(mean), size, size)))[::2]
+
     def sight(self, sensor: int, template: Floats, site: Floats) -> Sight:
         """It is worked out again only when the sensor's messages or its place change."""
-        key, size = template.tobytes() + site.tobytes(), self.spec.observed
+        key = template.tobytes() + site.tobytes()
         if sensor not in self._sights or self._sights[sensor][0] != key:
-            mean = np.tile(self.bank["start_x"][:size], (len(PROBES), 1))
-            mean[:, : len(self._axes)] = (PROBES + np.pad(np.nan_to_num(site), (0, 3)))[:, self._axes]
-            z, _, h = self._linearise(sensor, template, mean, np.zeros((len(mean), size, size)))
+            z, h = self.read_at(sensor, template, (PROBES + np.pad(np.nan_to_num(site), (0, 3)))[:, self._axes])
             wrapping = {each.code for each in self.spec.sensors[sensor].model.quantities.values() if each.wraps}
             self._sights[sensor] = key, survey(z, h, wrapping)
         return self._sights[sensor][1]

@@ -6,15 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalmix.engine.stream.estimator import Floats
-from kalmix.engine.tracking.association import tracklets
+from kalmix.engine.tracking.association import candidates, tracklets
 from kalmix.engine.tracking.association.gating import GatedScan
 from kalmix.engine.tracking.association.posterior import Posterior, Scan
+from kalmix.engine.tracking.sight import Sight
 from kalmix.engine.tracking.spec import TrackSpec
 from kalmix.engine.tracking.workspace import Forecast, Indexes, States, Workspace
 
 type Tracks = NDArray[Any]
 type Mask = NDArray[np.bool_]
 
+_LIKELY = 0.7  # the chance at which a candidate becomes a track
 _PROBATION = 8.0  # revisits that a track which could be a ghost must last to be confirmed
 
 
@@ -25,9 +27,9 @@ def _support(tracks: Tracks, posterior: Posterior, time: float) -> Floats:
     )
 
 
-def _could_be_ghosts(tracks: Tracks, posterior: Posterior, time: float, spec: TrackSpec) -> NDArray[np.bool_]:
-    """As many ranges as dimensions always meet somewhere, whether or not they are of one target."""
-    return np.asarray(_support(tracks, posterior, time) <= spec.dimensions)
+def _could_be_ghosts(tracks: Tracks, posterior: Posterior, time: float, sight: Sight) -> Mask:
+    """Two bearings, or as many ranges as dimensions, always meet somewhere, whether or not they are of one target."""
+    return np.asarray(_support(tracks, posterior, time) <= sight.needed)
 
 
 def _oddity(tracks: Forecast, spec: TrackSpec) -> Floats:
@@ -43,7 +45,7 @@ def allowed(spec: TrackSpec, posterior: Posterior, scan: Scan, seen: GatedScan, 
     A ghost lives on real targets' detections. So a track that could be one may not have a detection that fits a track
     with a better record.
     """
-    doubtful = _could_be_ghosts(tracks, posterior, scan.time, spec)
+    doubtful = _could_be_ghosts(tracks, posterior, scan.time, seen.sight)
     rank = np.lexsort((tracks["hits"], tracks["proof"], ~doubtful)).argsort()[seen.tracks]
     best = np.zeros(len(seen.values), rank.dtype)
     np.maximum.at(best, seen.detections, rank * (ratios > 1))
@@ -63,9 +65,10 @@ def judge(
     """After the scan's update: the tracks that may be confirmed, and those that may be kept."""
     revisit = float(np.fmax.reduce(posterior.revisits[:, 1], initial=0.0)) or np.inf
     support, age = _support(tracks, posterior, scan.time), scan.time - tracks["born"]
+    needed = workspace.sight(scan.sensor, scan.template, scan.place).needed
     unexcused = tracks["in_view"].sum(axis=1) > support  # a sensor that should see it does not
-    ready = (support > spec.dimensions) | (age >= _PROBATION * revisit * np.where(unexcused, 4, 1))
-    keep = (tracks["confirmed"] > 0) | (support >= min(spec.dimensions, 2 + (spec.dimensions > 2)))
+    ready = (support > needed) | (age >= _PROBATION * revisit * np.where(unexcused, 4, 1))
+    keep = (tracks["confirmed"] > 0) | (support >= needed)
     keep &= scan.time - np.sort(tracks["seen_at"])[:, -min(2, len(posterior.chains))] <= 2 * patience
     if spec.dimensions == 3 and len(unproven := np.flatnonzero(keep & (tracks["proof"] == 0))):
         oddity = _oddity(workspace.forecast(states[unproven], scan.time), spec)
@@ -91,7 +94,7 @@ def start(
     for each gated pair, the chance that the track exists and gave the detection.
     """
     chains, time, sensor = list(posterior.chains), scan.time, scan.sensor
-    solid = tracks["proof"] > 0
+    solid = ~_could_be_ghosts(tracks, posterior, time, seen.sight)
     free = np.flatnonzero(np.bincount(seen.detections, chances * solid[seen.tracks], len(seen.values)) < 0.5)
     number = posterior.clutter[sensor].scans + 1
     chains[sensor] = tracklets.extend(
@@ -101,4 +104,33 @@ def start(
         own[time - own[:, tracklets.TIME] <= 3.5 * np.nan_to_num(revisit)]
         for own, revisit in zip(chains, posterior.revisits[:, 1], strict=True)
     ]
-    return tracklets.match(workspace, chains, sensor, time, spec, seen.sight.needed)
+    return _match(workspace, chains, scan, max(seen.sight.needed, 2), int(number))
+
+
+def _match(
+    workspace: Workspace, chains: list[Floats], scan: Scan, least: int, turn: int
+) -> tuple[States, Mask, list[Floats]]:
+    """Tracks from the candidates that win their chains, the sensors that saw each, and the chains that are left."""
+    born, seen_by = np.zeros(0, workspace.state_dtype), np.zeros((0, len(chains)), bool)
+    ready = [own[:, tracklets.LENGTH] >= tracklets.RIPE for own in chains]
+    ready[scan.sensor] &= chains[scan.sensor][:, tracklets.TIME] == scan.time
+    if not ready[scan.sensor].any() or sum(own.any() for own in ready) < least:
+        return born, seen_by, chains
+    members, chances = candidates.propose(workspace, chains, scan.sensor, scan.time, scan.place, least, turn)
+    sets: list[list[tuple[int, int]]] = []
+    used: set[tuple[int, int]] = set()
+    for row in members[np.argsort(-chances, kind="stable")[: np.count_nonzero(chances > _LIKELY)]].tolist():
+        own = [(sensor, chain) for sensor, chain in enumerate(row) if chain >= 0]
+        if used.isdisjoint(own) and all(ready[sensor][chain] for sensor, chain in own):
+            used.update(own)
+            sets.append(sorted(own, key=lambda each: chains[each[0]][each[1], tracklets.TIME]))
+    if not sets:
+        return born, seen_by, chains
+    ends = np.array([chains[sensor][chain] for own in sets for sensor, chain in own])
+    (sensors, indexes), sizes = np.concatenate(sets).T, np.array([len(own) for own in sets])
+    born, _ = workspace.start(ends[:, tracklets.VALUES :], sensors, ends[:, tracklets.TIME], sizes)
+    owners, solved = np.repeat(np.arange(len(sets)), sizes), born["hits"] > 0
+    seen_by = np.zeros((len(sets), len(chains)), bool)
+    seen_by[owners, sensors] = True
+    left = [np.delete(own, indexes[solved[owners] & (sensors == at)], axis=0) for at, own in enumerate(chains)]
+    return born[solved], seen_by[solved], left
