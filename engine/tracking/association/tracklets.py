@@ -4,7 +4,6 @@ Detections that no track explains are chained from scan to scan in each sensor's
 finds the chains of several sensors that are of one target.
 """
 
-
 import numpy as np
 
 from kalmix.engine.stream.estimator import Floats

@@ -1,11 +1,8 @@
 """Crowds, seen by sensors of which none fixes a position."""
 
 import numpy as np
-import pytest
 from scipy.spatial import cKDTree
 
-from kalmix.engine.tracking.association import candidates
-from kalmix.engine.tracking.association.crossings import MESH, crossings
 from tests.engine.tracking.test_scans import aircraft, run
 
 SITES = np.array([[9e3, 24e3, 300], [26e3, -9e3, 200], [-22e3, 12e3, 250], [-3e3, -30e3, 400], [20e3, 18e3, 100]])
