@@ -62,7 +62,7 @@ def _ages(plan: Plan, times: Floats) -> Floats:
 
 
 def read_scans(plan: Plan, table: View, keys: Cells | None, messages: NDArray[Any]) -> dict[int, Floats]:
-    """Each scan's detections, by row, with their ages and strengths. In the row, each array gives way to a placeholder."""
+    """Each scan's detections with their ages and strengths, by row. There, each array gives way to a placeholder."""
     values, scans = messages["values"], {}
     timed, scored = _Arrays(plan, table, plan.times), _Arrays(plan, table, plan.strengths)
     unread = np.isinf(values)

@@ -14,9 +14,10 @@ from scipy.spatial import cKDTree
 
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking.association import existence
+from kalmix.engine.tracking.association.clutter import Clutter
 from kalmix.engine.tracking.association.ids import among
 from kalmix.engine.tracking.association.posterior import Posterior, Scan
-from kalmix.engine.tracking.spec import AZIMUTH, TrackSpec, X, Y
+from kalmix.engine.tracking.spec import AZIMUTH, RANGE, TrackSpec, X, Y
 from kalmix.engine.tracking.workspace import Workspace
 
 INDEX, TIME, STRENGTH = range(3)  # the columns of a scan's `plots`
@@ -105,6 +106,15 @@ def _stare(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: Sc
     return _at_own_times(workspace, spec, posterior, scan, times)
 
 
+def _all_round(clutter: Clutter, z: Floats, r: Floats) -> Clutter:
+    """A first plot shows that clutter and targets are spread over a whole disc, at least as far out as it is."""
+    if not (len(z) and np.isnan(clutter.low[AZIMUTH])):
+        return clutter
+    corners = np.full((2, z.shape[1]), np.nan)
+    corners[:, AZIMUTH], corners[:, RANGE] = z[0, AZIMUTH] + np.array([-math.pi, math.pi]), (0.0, z[0, RANGE])
+    return clutter.after_seeing(corners / np.sqrt(r[0, :-1]), np.zeros(0), 0.0)
+
+
 def advance(
     workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: Scan, beam: Beam
 ) -> tuple[Posterior, Beam]:
@@ -136,6 +146,7 @@ def advance(
         states=posterior.states[chosen],
         tracks=posterior.tracks[chosen],
         revisits=revisits,
+        clutter=tuple(_all_round(own, z, r) if at == sensor else own for at, own in enumerate(posterior.clutter)),
     )
     scan = replace(scan, share=min(swept / math.tau, 1.0))
     after = _at_own_times(workspace, spec, part, scan, np.where(near, times[nearest], time)[chosen])

@@ -9,7 +9,7 @@ from scipy.spatial import cKDTree
 
 from kalmix.engine.stream.estimator import SLOT, Floats, Slots, Snapshot
 from kalmix.engine.stream.stored import Indexes, Rewiring, part, positions, runs, under
-from kalmix.engine.tracking.association import existence, sensing
+from kalmix.engine.tracking.association import existence, sensing, strength
 from kalmix.engine.tracking.association.beam import INDEX
 from kalmix.engine.tracking.association.ids import among
 from kalmix.engine.tracking.association.posterior import Posterior, Scan
@@ -21,6 +21,7 @@ from kalmix.engine.tracking.stored import ModeSet
 from kalmix.engine.tracking.workspace import Workspace
 
 _MOST_SCANS = 64  # that a late one can be put among
+_SHOWN, _WITHDRAWN = 0.9, 0.01  # the chance that a track is no fixed clutter; far apart, so that keys do not flicker
 
 
 class Unlabelled:
@@ -115,7 +116,9 @@ class Unlabelled:
 
     def _publish(self, changed: Floats, taken: Floats, keys: Slots | None, is_late: bool = False) -> Floats:
         posterior, before = self.posterior, self._shown
-        chosen = np.flatnonzero((posterior.tracks["confirmed"] > 0) | among(posterior.tracks["id"], before[:, 0]))
+        genuine = strength.genuine(self._sensings[-1].records, posterior.tracks["id"])
+        ready = (posterior.tracks["confirmed"] > 0) & (genuine > _SHOWN)
+        chosen = np.flatnonzero(ready | (among(posterior.tracks["id"], before[:, 0]) & (genuine > _WITHDRAWN)))
         chosen = chosen[np.argsort(posterior.tracks["id"][chosen])]
         tracks, states = posterior.tracks[chosen], posterior.states[chosen]
         stays, known = among(before[:, 0], tracks["id"]), among(tracks["id"], before[:, 0])
@@ -140,7 +143,7 @@ class Unlabelled:
         rows = self.workspace.forecast(np.concatenate([self._shown_states[~stays], states[news]]), times).rows
         chance, detection = association_columns(int(self.workspace.table["width"]))
         rows[:, [chance, detection]], odds = np.nan, tracks["odds"][news]
-        rows[gone:, chance] = odds / (1 + odds)
+        rows[gone:, chance] = odds / (1 + odds) * genuine[chosen][news]
         rows[gone + np.flatnonzero(updated[news]), detection] = taken[np.searchsorted(changed, tracks["id"][updated])]
         rows[:, SLOT] = np.concatenate([before[~stays, 1], shown[news, 1]])
         rows[:gone, STATUS], rows[gone:, STATUS], rows[gone:, NIS] = ENDED, status[news], tracks["nis"][news]

@@ -131,6 +131,8 @@ def _unlabelled(old: Snapshot, modes: _Modes, slots: Indexes, columns: int) -> S
     return {
         "sensing.beams": np.tile([np.nan, np.nan, 0.0], (sensors, 1)),
         "sensing.samples": np.zeros(sensors, np.int64),
+        "sensing.tracks": np.zeros(scans + 1, np.int64),
+        "sensing.records": np.zeros((0, 7)),
         "sensing.strengths": np.zeros((0, 2)),
         "serial": np.array(serial),
         "named": np.array(named),
