@@ -58,6 +58,10 @@ class FastPath:
             "".join(dtype[name].base.char * (dtype[name].itemsize // 8) for name in dtype.names or ()).replace("l", "q")
         ).pack_into
         self._reason = (dtype.names or ()).index("reason")
+        # A keyed track's estimates always lack these, so they need not be searched for.
+        layout = pipeline.decisions.layout if self._has_targets else {}
+        self._blanks = tuple(at for name in ("existence", "detection") if isinstance(at := layout.get(name), int))
+        self._around_blanks = slice(min(self._blanks, default=0)), slice(max(self._blanks, default=-1) + 1, None)
         self._builder = lru_cache(_MOST_FORMS)(self._new_builder)
 
     def _new_builder(self, gaps: tuple[int, ...]) -> Callable[..., Record] | None:
@@ -131,8 +135,8 @@ class FastPath:
             return None
         if (row := pipeline.decisions.uneventful(numbers, pipeline.keys.slots)) is None:
             return None
-        gaps: tuple[int, ...] = ()
-        if not math.isfinite(sum(row)):
+        gaps, (before, after) = self._blanks, self._around_blanks
+        if not math.isfinite(sum(row[before]) + sum(row[after])) or (gaps and math.isfinite(row[gaps[0]])):
             gaps = tuple([column for column, number in enumerate(row) if not math.isfinite(number)])
         if (build := self._builder(gaps)) is None:
             return None

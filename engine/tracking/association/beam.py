@@ -18,7 +18,7 @@ from kalmix.engine.tracking.association.clutter import Clutter
 from kalmix.engine.tracking.association.ids import among
 from kalmix.engine.tracking.association.posterior import Posterior, Scan
 from kalmix.engine.tracking.spec import AZIMUTH, RANGE, TrackSpec, X, Y
-from kalmix.engine.tracking.workspace import Workspace
+from kalmix.engine.tracking.workspace import States, Workspace
 
 INDEX, TIME, STRENGTH = range(3)  # the columns of a scan's `plots`
 _LAG = math.tau / 16  # how far past a track the beam must be for a miss, since its plot may lie a little further on
@@ -71,12 +71,17 @@ def _nearest_on_circle(bearings: Floats, plots: Floats) -> tuple[NDArray[np.intp
     return np.where(gaps[0] < gaps[1], *sides), gaps.min(axis=0)
 
 
+def _passed_off(workspace: Workspace, states: States, times: Floats, time: float) -> States:
+    states = workspace.forecast(states, times).states
+    states["time"] = time
+    return states
+
+
 def _at_own_times(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: Scan, times: Floats) -> Posterior:
     """One scan, with each track as it is at its own one of `times`."""
     if (scan.plots[:, TIME] == scan.time).all():
         return existence.advance(workspace, spec, posterior, scan)
-    states = workspace.forecast(posterior.states, times).states
-    states["time"] = scan.time
+    states = _passed_off(workspace, posterior.states, times, scan.time)
     after = existence.advance(workspace, spec, replace(posterior, states=states), scan)
     ids, states, tracks = posterior.tracks["id"], after.states.copy(), after.tracks.copy()
     order, old, hit = np.argsort(ids), among(tracks["id"], ids), tracks["detection"] >= 0
@@ -85,15 +90,22 @@ def _at_own_times(workspace: Workspace, spec: TrackSpec, posterior: Posterior, s
     return replace(after, states=states, tracks=tracks)
 
 
-def _stare(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: Scan) -> Posterior:
-    """A whole scan. Each track is taken at the time of the detection that is nearest to it."""
-    times = np.full(len(posterior.tracks), scan.time)
+def as_seen(workspace: Workspace, scan: Scan, states: States) -> States:
+    """The states at the times of their nearest detections, passed off as of the scan's time."""
+    if (scan.plots[:, TIME] == scan.time).all():
+        return states
+    return _passed_off(workspace, states, _nearest_times(workspace, scan, states), scan.time)
+
+
+def _nearest_times(workspace: Workspace, scan: Scan, states: States) -> Floats:
+    """For each state, the time of the detection that is nearest to it."""
+    times = np.full(len(states), scan.time)
     if (scan.plots[:, TIME] != scan.time).any():
         sight, (z, r) = (
             workspace.sight(scan.sensor, scan.template, scan.place),
             workspace.measure(scan.sensor, scan.values),
         )
-        expected = workspace.glance(scan.sensor, scan.template, posterior.states, scan.time)[0]
+        expected = workspace.glance(scan.sensor, scan.template, states, scan.time)[0]
         usable, seen = (np.flatnonzero(np.isfinite(each[:, sight.axes]).all(axis=1)) for each in (z, expected))
         if len(usable) and sight.axes:
             sigmas = np.sqrt(r[usable][:, sight.axes].max(axis=0))
@@ -103,7 +115,7 @@ def _stare(workspace: Workspace, spec: TrackSpec, posterior: Posterior, scan: Sc
                 return np.hstack([np.where(sight.wraps, np.sin(own), own) / sigmas, np.cos(own) * sight.wraps / sigmas])
 
             times[seen] = scan.plots[usable[cKDTree(placed(z[usable])).query(placed(expected[seen]))[1]], TIME]
-    return _at_own_times(workspace, spec, posterior, scan, times)
+    return times
 
 
 def _all_round(clutter: Clutter, z: Floats, r: Floats) -> Clutter:
@@ -120,7 +132,7 @@ def advance(
 ) -> tuple[Posterior, Beam]:
     settings, time, sensor = spec.sensors[scan.sensor], scan.time, scan.sensor
     if (rotation := settings.rotation) is None:
-        return _stare(workspace, spec, posterior, scan), beam
+        return _at_own_times(workspace, spec, posterior, scan, _nearest_times(workspace, scan, posterior.states)), beam
     site = np.zeros(3) if settings.is_mounted else np.nan_to_num(scan.place)
     z, r = workspace.measure(sensor, scan.values)
     plots, times = _bearings(z, site), np.append(scan.plots[:, TIME], time)

@@ -13,7 +13,7 @@ from kalmix.engine.stream.estimator import Floats, Slots
 from kalmix.engine.stream.inbox import Inbox
 from kalmix.engine.stream.reasons import Reason
 from kalmix.engine.tracking.association import existence
-from kalmix.engine.tracking.association.beam import TIME
+from kalmix.engine.tracking.association.beam import TIME, as_seen
 from kalmix.engine.tracking.association.fusion import share_out
 from kalmix.engine.tracking.association.posterior import Scan
 from kalmix.engine.tracking.association.unlabelled import Unlabelled
@@ -100,7 +100,10 @@ class Scanner:
                 )
                 slots, keyed = self._keyed()
                 if len(slots):
-                    scan, owners, taken = share_out(unlabelled.workspace, self._spec, unlabelled.posterior, scan, keyed)
+                    workspace, posterior = unlabelled.workspace, unlabelled.posterior
+                    posterior = replace(posterior, states=as_seen(workspace, scan, posterior.states))
+                    keyed = as_seen(workspace, scan, keyed)
+                    scan, owners, taken = share_out(workspace, self._spec, posterior, scan, keyed)
                     scan = replace(scan, plots=np.delete(plots[rows], taken, axis=0))
                     yield self._give(message, sensor, slots[owners], values[rows[taken]], plots[rows[taken], TIME])
                 yield unlabelled.take(scan, keys)

@@ -1,11 +1,14 @@
 """Rotating radars, detections with their own times and strengths, and what estimates say of association."""
 
+import json
+
 import numpy as np
 import pytest
 
 from kalmix.errors import KalmixError
+from kalmix.replay.command import Options, replay
 from tests.engine.tracking.test_scans import RADAR, aircraft, followed, run, scans
-from tests.support import in_batches
+from tests.support import GPS, in_batches
 
 ROTATING = {"radar": {"model": "radar", "position": [0, 0], "rotation": 4, "sigma": {"range": 10, "azimuth": 0.03}}}
 TARGETS = [(-1500 + 20000j, 100 + 0j), (15000 - 3000j, 150j), (-9000 - 9000j, -120 + 40j), (-9000 - 9400j, -120 + 40j)]
@@ -156,3 +159,43 @@ def test_a_radar_keeps_a_faint_target_that_travels():
 def test_a_strength_that_means_nothing_removes_nothing():
     targets = [*STRONG, FAINT, *HEDGES]
     assert followed(run(aircraft(), scored(0)), targets) == [[index] for index in range(6)]
+
+
+def test_smoothing_brings_the_tracks_of_scans_closer(tmp_path):
+    targets, (config, log, out) = STRONG[1:], (tmp_path / name for name in ("c.toml", "in.jsonl", "out.jsonl"))
+    config.write_text(
+        '[pipelines.main]\nkind = "track"\ntarget = "aircraft"\n'
+        'sensors.gps = { model = "position", sigma = { x = 10, y = 10 } }'
+    )
+    log.write_text("\n".join(map(json.dumps, scans(targets, 60))))
+    errors, taken = [], []
+    for smooth in (False, True):
+        replay(Options(config, [log], out, smooth=smooth))
+        live = [e for e in map(json.loads, out.read_text().splitlines()) if e["status"] == "confirmed"]
+        errors.append(np.mean([min(abs(p + v * e["time"] - e["x"] - 1j * e["y"]) for p, v in targets) for e in live]))
+        taken.append([(e["key"], e["existence"], e.get("detection")) for e in live])
+    assert errors[1] < 0.7 * errors[0]
+    assert taken[0] == taken[1]
+
+
+def test_a_keyed_track_takes_its_plots_at_their_own_times():
+    start, velocity = TARGETS[1]
+    reports = [
+        {"time": time, "key": "a", "x": (start + velocity * time).real, "y": (start + velocity * time).imag}
+        for time in (-3.0, -2.0, -1.0)
+    ]
+    rows = plots(TARGETS[1:3], 8, 0)
+    estimates = run(aircraft(ROTATING | {"gps": GPS}), reports + by_sector(rows, 4))
+    assert {e["key"] for e in estimates} == {"a", "track-1"}
+    assert [e["time"] for e in estimates if e["key"] == "a"][3:] == pytest.approx(plots(TARGETS[1:2], 8, 0)[:, 0])
+
+
+def test_plots_may_be_positions_with_gaps_and_times_in_milliseconds():
+    sensor = {"model": "position", "rotation": 4, "sigma": {"x": 15, "y": 15}}
+    messages = []
+    for part in by_sector(plots(TARGETS[:3], 12), 1):
+        places = np.array(part["range"]) * np.exp(1j * np.radians(part["azimuth"]))
+        times = [1.7e12 + 1e3 * time for time in part["time"]]
+        messages.append({"time": [*times, times[0]], "x": [*places.imag, None], "y": [*places.real, None]})
+    estimates = [e | {"time": e["time"] - 1.7e9} for e in run(aircraft({"lidar": sensor}), messages)]
+    assert followed(estimates, TARGETS) == [[0], [1], [2]]
