@@ -13,7 +13,7 @@ import numpy as np
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking.association.assignment import gate
 from kalmix.engine.tracking.association.crossings import MESH, crossings
-from kalmix.engine.tracking.association.tracklets import ACCELERATION, LENGTH, PLACE, RIPE, TIME, VALUES
+from kalmix.engine.tracking.association.tracklets import ACCELERATION, AVERAGED, LENGTH, PLACE, RIPE, TIME, VALUES
 from kalmix.engine.tracking.sight import survey
 from kalmix.engine.tracking.spec import ELEVATION, RANGE, RANGE_RATE, TrackSpec, Z
 from kalmix.engine.tracking.workspace import Indexes, Workspace
@@ -51,7 +51,12 @@ class _View:
             *workspace.read_at(sensor, self.templates[0], probes[:, [*range(d), *range(3, 3 + d)]]), wrapping
         ).axes
         self.axes = np.searchsorted(self.readings, axes)
-        self.places = chains[:, PLACE] + (z[fullest[0], axes[0]] - chains[fullest[0], PLACE] if axes else np.nan)
+        self.places = chains[:, PLACE]
+        if axes and axes[0] in wrapping:  # as the newest scan would read them
+            self.places = self.places + z[fullest[0], axes[0]] - self.places[fullest[0]]
+        elif axes[:1] == [RANGE]:
+            self.z[:, self.axes[0]] = self.places
+            self.r[:, self.axes[0]] /= np.where(present[:, RANGE_RATE], np.minimum(chains[:, LENGTH], AVERAGED), 1)
         self.wander = math.exp(sum(m.probability * math.log(m.model.agility(m.settings) + 1e-12) for m in spec.modes))
 
     def expect(self, x: Floats, scan: int) -> tuple[Floats, Floats, Floats]:

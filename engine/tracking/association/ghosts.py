@@ -16,7 +16,8 @@ from kalmix.engine.tracking.workspace import Forecast, Indexes, States, Workspac
 type Tracks = NDArray[Any]
 type Mask = NDArray[np.bool_]
 
-_LIKELY = 0.7  # the chance at which a candidate becomes a track
+_LEAST_DOUBT, _MOST_DOUBT = 0.01, 0.3  # the chance of being a ghost with which a candidate may become a track
+_DOUBLING = 5.0  # scans of waiting, over which that doubles
 _PROBATION = 8.0  # revisits that a track which could be a ghost must last to be confirmed
 
 
@@ -119,7 +120,11 @@ def _match(
     members, chances = candidates.propose(workspace, chains, scan.sensor, scan.time, scan.place, least, turn)
     sets: list[list[tuple[int, int]]] = []
     used: set[tuple[int, int]] = set()
-    for row in members[np.argsort(-chances, kind="stable")[: np.count_nonzero(chances > _LIKELY)]].tolist():
+    # A track that a spare sensor sees takes its detections out of the contest, so it waits to be nearly certain.
+    lengths = [np.append(own[:, tracklets.LENGTH], np.inf)[at] for own, at in zip(chains, members.T, strict=True)]
+    waited = np.where((members >= 0).sum(axis=1) > least, np.min(lengths, axis=0) - tracklets.RIPE, np.inf)
+    likely = np.flatnonzero(1 - chances < np.minimum(_LEAST_DOUBT * 2 ** (waited / _DOUBLING), _MOST_DOUBT))
+    for row in members[likely[np.argsort(-chances[likely], kind="stable")]].tolist():
         own = [(sensor, chain) for sensor, chain in enumerate(row) if chain >= 0]
         if used.isdisjoint(own) and all(ready[sensor][chain] for sensor, chain in own):
             used.update(own)

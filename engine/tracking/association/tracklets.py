@@ -13,6 +13,7 @@ from kalmix.engine.tracking.spec import RANGE, RANGE_RATE, TrackSpec
 # A chain is its last detection: these, then the message's values.
 TIME, SCAN, LENGTH, PLACE, RATE, ACCELERATION, VALUES = range(7)
 RIPE = 3  # detections
+AVERAGED = 10  # detections, at most
 _GAP = 2  # scans that a chain may skip
 _MOST_CHAINS = 500
 _SIGMAS = 4.0
@@ -54,5 +55,8 @@ def extend(
         linked = np.isfinite(score[best, own]) & (score.argmin(axis=1)[best] == own)
         new[linked, LENGTH] += chains[best[linked], LENGTH]
         new[linked, ACCELERATION] = (sped / dt)[best, own][linked]
+        # A rate says how far the range has moved, so that a chain's ranges can be averaged.
+        gain = 1 / np.minimum(new[linked, LENGTH], AVERAGED)
+        new[linked, PLACE] -= (1 - gain) * np.nan_to_num((moved - drift)[best, own][linked])
         chains = np.delete(chains, best[linked], axis=0)
     return np.concatenate([chains[-2 * _MOST_CHAINS :], new])
