@@ -80,6 +80,7 @@ class Sensor:
     blind_rate: float  # the range rate below which it sees nothing
     snr: tuple[float, float] | None  # a ratio, and the range at which it holds, where noise follows the waveform
     rotation: float | None = None  # seconds a turn
+    view: tuple[float, float] | None = None  # the first bearing that it sees, and the angle clockwise to the last
 
     @property
     def is_geodetic(self) -> bool:

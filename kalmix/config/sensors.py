@@ -40,6 +40,7 @@ class TrackSensor(with_settings(SensorBase, SENSORS)):  # type: ignore[misc]
     clutter: Positive | None = None
     blind_band: Positive | None = None
     rotation: Positive | None = None
+    field_of_view: list[Annotated[float, Field(ge=-360, le=360)]] | None = Field(None, min_length=2, max_length=2)
     bias: dict[str, Metres] = Field(default_factory=dict)
     measures: dict[str, str] = Field(default_factory=dict, max_length=formula.MOST_MEASURES)
     constants: dict[str, Number] = Field(default_factory=dict, max_length=MOST_OWN - formula.MOST_INPUTS)
@@ -109,8 +110,9 @@ class TrackSensor(with_settings(SensorBase, SENSORS)):  # type: ignore[misc]
                 f"{entry}.max_range", f"a {self.model} sensor does not say how far its target is; remove it"
             )
         has_bearing = self.reads(AZIMUTH) or (self.model == "position" and {"x", "y"} <= self.sigma.keys())
-        if self.rotation and not has_bearing:
-            raise EntryError(f"{entry}.rotation", "needs a sensor that measures `azimuth`, or `x` and `y`")
+        for setting in ("rotation", "field_of_view"):
+            if getattr(self, setting) and not has_bearing:
+                raise EntryError(f"{entry}.{setting}", "needs a sensor that measures `azimuth`, or `x` and `y`")
         if self.blind_band and not self.reads(RANGE_RATE):
             raise EntryError(f"{entry}.blind_band", "needs a sensor that measures `doppler` or `range_rate`")
 

@@ -155,6 +155,9 @@ def _sensor(
         (sensor.blind_band or 0.0) * scales.get("doppler", 1.0),
         library[1] if library else None,
         sensor.rotation,
+        (math.radians(view[0]), math.radians((view[1] - view[0]) % 360 or 360))
+        if (view := sensor.field_of_view)
+        else None,
     )
 
 

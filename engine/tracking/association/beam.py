@@ -15,6 +15,7 @@ from scipy.spatial import cKDTree
 from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking.association import existence
 from kalmix.engine.tracking.association.clutter import Clutter
+from kalmix.engine.tracking.association.gating import bearings_of
 from kalmix.engine.tracking.association.ids import among
 from kalmix.engine.tracking.association.posterior import Posterior, Scan
 from kalmix.engine.tracking.spec import AZIMUTH, RANGE, TrackSpec, X, Y
@@ -54,10 +55,6 @@ def turned(beam: Beam, rotation: float, time: float, bearings: Floats, times: Fl
         # It never turns back, or a track could be missed twice in one pass.
         swept = max(swept + float(_wrapped(beam.direction * moved - due)[times == times.max()].max()), 0.0)
     return beam._replace(time=time, bearing=(beam.bearing + beam.direction * swept) % math.tau), swept
-
-
-def _bearings(z: Floats, site: Floats) -> Floats:
-    return np.where(np.isnan(z[:, AZIMUTH]), np.arctan2(z[:, X] - site[0], z[:, Y] - site[1]), z[:, AZIMUTH])
 
 
 def _nearest_on_circle(bearings: Floats, plots: Floats) -> tuple[NDArray[np.intp], Floats]:
@@ -135,11 +132,11 @@ def advance(
         return _at_own_times(workspace, spec, posterior, scan, _nearest_times(workspace, scan, posterior.states)), beam
     site = np.zeros(3) if settings.is_mounted else np.nan_to_num(scan.place)
     z, r = workspace.measure(sensor, scan.values)
-    plots, times = _bearings(z, site), np.append(scan.plots[:, TIME], time)
+    plots, times = bearings_of(z, site), np.append(scan.plots[:, TIME], time)
     beam, swept = turned(beam, rotation, time, plots, times[:-1])
 
     expected, positions, spread = workspace.glance(sensor, scan.template, posterior.states, time)
-    bearings, seen_at = _bearings(expected, site), posterior.tracks["seen_at"][:, sensor]
+    bearings, seen_at = bearings_of(expected, site), posterior.tracks["seen_at"][:, sensor]
     behind = (beam.direction * (beam.bearing - bearings) - _LAG) % math.tau
     passed_at = time - (behind + _LAG) * rotation / math.tau
     missed = (behind < swept) & ((passed_at - seen_at > rotation / 2) | (time - seen_at >= rotation))

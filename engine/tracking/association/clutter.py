@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from kalmix.engine.stream.estimator import Floats
+from kalmix.engine.tracking.association import coverage
 from kalmix.engine.tracking.association.ids import among
 from kalmix.engine.tracking.spec import READINGS
 
@@ -26,6 +27,9 @@ class Clutter:
     # The last detections that no confirmed track took: place, scan, and the tentative track that has it, or -1.
     points: Floats = field(default_factory=lambda: np.zeros((0, 4)))
 
+    # Where its bearings are from. Infinite if it gives ranges or the like instead, and NaN if it fixes positions.
+    viewpoint: Floats = field(default_factory=lambda: np.full(3, np.nan))
+    tallies: Floats = field(default_factory=lambda: np.zeros((coverage.ROWS, 2)))  # of how it sees targets
     rates: float = 0.0  # how many range rates it has given, and the least of them
     slowest: float = math.inf
 

@@ -1,5 +1,6 @@
 """One scan set against some tracks: which pairs are possible, and how likely each is."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from kalmix.engine.stream.estimator import Floats
 from kalmix.engine.tracking.association.assignment import gate
 from kalmix.engine.tracking.association.posterior import Scan
 from kalmix.engine.tracking.sight import Sight
-from kalmix.engine.tracking.spec import RANGE, RANGE_RATE, Sensor
+from kalmix.engine.tracking.spec import AZIMUTH, RANGE, RANGE_RATE, Sensor, X, Y
 from kalmix.engine.tracking.workspace import Forecast, Indexes, States, Workspace
 
 
@@ -36,6 +37,10 @@ def within_reach(sensor: Sensor, site: Floats, positions: Floats) -> NDArray[np.
     return np.asarray(np.nansum((positions - site[: positions.shape[1]]) ** 2, axis=1) <= limit**2)
 
 
+def bearings_of(z: Floats, site: Floats) -> Floats:
+    return np.where(np.isnan(z[:, AZIMUTH]), np.arctan2(z[:, X] - site[0], z[:, Y] - site[1]), z[:, AZIMUTH])
+
+
 def gate_scan(workspace: Workspace, sensor: Sensor, scan: Scan, tracks: Forecast) -> GatedScan:
     z, r = workspace.measure(scan.sensor, np.vstack([scan.template, scan.values]))
     sigmas, z, r = np.sqrt(r[0, :-1]), z[1:], r[1:, :-1]
@@ -48,6 +53,9 @@ def gate_scan(workspace: Workspace, sensor: Sensor, scan: Scan, tracks: Forecast
     z, r, values = z[index], r[index], scan.values[index]
     in_view = within_reach(sensor, scan.place, tracks.mean[:, :d]) & ~np.isnan(expected[:, axes]).any(axis=1)
     in_view &= ~(expected[:, RANGE] > sensor.reach) & ~(np.abs(expected[:, RANGE_RATE]) < sensor.blind_rate)
+    if sensor.view is not None:
+        bearings = bearings_of(expected, np.zeros(3) if sensor.is_mounted else np.nan_to_num(scan.place))
+        in_view &= (bearings - sensor.view[0]) % math.tau <= sensor.view[1]
     widest = r[:, axes].max(axis=0, initial=0.0)
     pairs = gate(z[:, axes], expected[:, axes], variance[:, axes] + widest, np.array(sight.wraps, bool))
     slopes = (h[:, axes[:1], :d] ** 2).sum(axis=(1, 2))

@@ -22,10 +22,15 @@ class Candidate(Struct):
     hits: float
     proof: float  # scans at which more sensors saw it than its position needs
     born: float
+    fixed_at: float  # when a sensor that fixes a position last detected it
     hit_at: float
     nis: float  # of its likeliest detection in the last scan, if it had one
     detection: int  # the row of the last scan's `values` that it most probably took or was born of, or -1. Not stored
-    visible: Array[float] = sized("sensors")  # the chance that each sensor can see it just now
+    visible: Array[float] = sized("sensors")  # the chance that each sensor can see it just now; -1 until it has looked
+    # Time under each sensor since the track was last detected, and how much of it in sight. It teaches coverage only
+    # once a detection shows that the target was still there.
+    watched: Array[float] = sized("sensors")
+    sighted: Array[float] = sized("sensors")
     seen_at: Array[float] = sized("sensors")
     in_view: Array[float] = sized("sensors")  # by its reach and blind band, at its last scan
 

@@ -12,9 +12,9 @@ from kalmix.engine.tracking.association.clutter import Clutter
 from kalmix.engine.tracking.association.posterior import Posterior, Scan
 from kalmix.engine.tracking.stored import ModeSet
 
-_TRACK = fields("id", "odds", "first_odds", "confirmed", "hits", "proof", "born", "hit_at", "nis")
-_BY_SENSOR = fields("visible", "seen_at", "in_view")
-_CLUTTER = ("scans", "low", "high", "rates", "slowest")
+_TRACK = fields("id", "odds", "first_odds", "confirmed", "hits", "proof", "born", "fixed_at", "hit_at", "nis")
+_BY_SENSOR = fields("visible", "watched", "sighted", "seen_at", "in_view")
+_CLUTTER = ("scans", "low", "high", "rates", "slowest", "tallies", "viewpoint")
 _CHAIN = {
     "time": tracklets.TIME,
     "scan": tracklets.SCAN,

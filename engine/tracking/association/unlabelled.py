@@ -16,7 +16,7 @@ from kalmix.engine.tracking.association.posterior import Posterior, Scan
 from kalmix.engine.tracking.association.sensing import Sensing, restore_sensings, store_sensings
 from kalmix.engine.tracking.association.stored import restore_posteriors, restore_scans, store_posteriors, store_scans
 from kalmix.engine.tracking.report import NIS, STATUS, association_columns
-from kalmix.engine.tracking.spec import COASTING, CONFIRMED, ENDED, TrackSpec
+from kalmix.engine.tracking.spec import COASTING, CONFIRMED, ENDED, TENTATIVE, TrackSpec
 from kalmix.engine.tracking.stored import ModeSet
 from kalmix.engine.tracking.workspace import Workspace
 
@@ -130,11 +130,11 @@ class Unlabelled:
             self._named += index not in heirs
             shown[index, 1] = before[heirs[index], 1] if index in heirs else keys[f"track-{self._named}"]  # type: ignore[index]
         silent = posterior.time - tracks["hit_at"] > existence.patience(posterior, self._spec) / 3
-        status = np.where(silent, COASTING, CONFIRMED)
+        status = np.where(tracks["odds"] < 1, TENTATIVE, np.where(silent, COASTING, CONFIRMED))
         updated = among(tracks["id"], changed)
         news = (status != shown[:, 2]) | updated
         # An estimate is of its detection's own time, unless that is late and the track has been said to coast since.
-        is_past = (shown[:, 2] == COASTING) & is_late
+        is_past = np.isin(shown[:, 2], (COASTING, TENTATIVE)) & is_late
         times = np.where(updated & ~is_past, states["time"], posterior.time)[news]
         shown[:, 2] = status
 
@@ -182,3 +182,5 @@ class Unlabelled:
             plots = runs(stored["scans.plots"], stored["scans.detections"])
             self._scans = [replace(scan, plots=own) for scan, own in zip(scans, plots, strict=True)]
             self._sensings = restore_sensings(part("sensing.", stored), len(self._spec.sensors))
+        tracks = self.posterior.tracks
+        self._shown[among(self._shown[:, 0], tracks["id"][tracks["odds"] < 1]), 2] = TENTATIVE

@@ -74,7 +74,7 @@ def test_a_lost_track_ends_and_its_key_is_never_used_again():
     subject = aircraft()
     estimates = run(subject, [*scans([(0j, 50j)], 20), *gone, *back])
     first = [e["status"] for e in estimates if e["key"] == "track-1"]
-    assert (first[0], first[-2:], first.count("ended")) == ("confirmed", ["coasting", "ended"], 1)
+    assert (first[0], first[-2:], first.count("ended")) == ("confirmed", ["tentative", "ended"], 1)
     assert list(subject.pipelines["main"].keys) == [estimates[-1]["key"]] == ["track-2"]
 
 
