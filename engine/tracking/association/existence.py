@@ -69,6 +69,8 @@ def _further_returns(seen: GatedScan, confirmed: NDArray[np.bool_], rate: float)
     """At each detection, the density of further returns from the targets that have another detection as their first."""
     readings = (~np.isnan(seen.z)).sum(axis=1)[seen.detections]
     spread = np.nan_to_num(np.exp(-seen.nis / (2 * _EXTENT)) / (math.tau * _EXTENT) ** (readings / 2))
+    # A vague track's returns may lie anywhere in its gate, so they are that much thinner.
+    spread *= np.fmin(seen.likelihoods * np.exp(seen.nis / 2) * (math.tau * _EXTENT) ** (readings / 2), 1.0)
     others = np.minimum(np.bincount(seen.tracks, seen.nis < _FITS)[seen.tracks] - (seen.nis < _FITS), 1)
     return np.bincount(seen.detections, rate * spread * others * confirmed[seen.tracks], len(seen.values))
 
