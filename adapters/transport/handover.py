@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+_LEAST_WINDOW = 10  # a first answer after fewer deliveries marks the end of a short queue
+
 
 class Handover:
     """A broker sends its queue before it answers a question, but only as far as its window of unacknowledged
@@ -34,6 +36,7 @@ class Handover:
         if self.goes_on and packet_id == self._question:
             in_flight, self._question = self._heard - self._acknowledged_then, None
             self._window = self._window or in_flight
-            self.goes_on = 0 < in_flight == self._window
+            # Once it is acknowledged, Mosquitto sends more than its window.
+            self.goes_on = 0 < in_flight == self._window or in_flight > self._window >= _LEAST_WINDOW
             if self.goes_on:
                 self.acknowledged(0)
