@@ -75,11 +75,13 @@ def broker_at(url: str, settings: Mqtt, folder: Path) -> Broker:
     return Broker(str(parts.hostname), port, settings.version, tls, username, password, path)
 
 
-def _in_words(error: OSError) -> str:
+def _in_words(error: OSError, broker: Broker) -> str:
     if isinstance(error, ConnectionRefusedError) and error.errno:
         return os.strerror(error.errno)  # asyncio says only that the call failed
     if isinstance(error, TimeoutError):
         return "no answer"
+    if broker.tls and isinstance(error, ConnectionError):  # the reset can overtake the alert that says why
+        return "the broker closed the connection; it may require a client certificate"
     return str(error) or "the broker closed the connection"
 
 
@@ -93,7 +95,7 @@ async def stay_connected(broker: Broker, role: str, open_one: Callable[[], Await
         except OSError as error:
             if isinstance(error, RefusedError) and not worked:
                 raise KalmixError(f"cannot use the broker at {broker}: {error}") from None
-            if (problem := _in_words(error)) != complaint:
+            if (problem := _in_words(error, broker)) != complaint:
                 log.warning(
                     "cannot reach the broker; trying again",
                     extra={"broker": str(broker), "for": role, "error": problem},
